@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-blas test-firefox test-oldest-scipy test-sanitized test-tracer lint bench corpus function-page
+.PHONY: demo test test-long test-blas test-firefox test-oldest-scipy test-sanitized test-windows test-arm64 test-tracer lint bench corpus function-page
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/digits.py
@@ -53,6 +53,15 @@ test-sanitized: $(VENV)/has-test
 	CC='env -u LD_PRELOAD gcc -fsanitize=address' LD_PRELOAD=$$(gcc -print-file-name=libasan.so):libstdc++.so.6 \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 		$(BIN)/python -m pytest -n auto --dist worksteal
+
+# Under Wine and under QEMU. They need Debian or Ubuntu on x86-64, and micromamba.
+EMULATED_TESTS ?= tests
+EMULATED := -m pytest -n auto --dist worksteal --timeout 3000 --portable $(EMULATED_TESTS)
+test-windows:
+	PYTHON=$(PYTHON) tests/emulators/windows $(EMULATED)
+
+test-arm64:
+	PYTHON=$(PYTHON) tests/emulators/arm64 $(EMULATED)
 
 # A quick check of another Python's bytecode, so compiling C is left out.
 test-tracer: $(VENV)/has-pytest

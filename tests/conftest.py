@@ -1,5 +1,5 @@
 import itertools
-import os
+import re
 import shlex
 import shutil
 
@@ -7,13 +7,24 @@ import gpu
 import numpy as np
 import pytest
 from memory_cap import cap_memory
-from processes import GatedCompiler, run
+from processes import GatedCompiler, run, usual_compiler
 from seeds import IS_LONG, in_the_long_run
+from systems import IS_EMULATED, IS_WINDOWS
 
 import pijit
 from pijit._runtime import tiers, traces
+from pijit._support.platforms import PLATFORM
 
 _numbers = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--portable", action="store_true", help="leave out MPI, CUDA and the viewer")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_special = re.match(r"test_(mpi|cuda|viewer)", collection_path.name)
+    return True if is_special and config.getoption("--portable") else None
 
 
 def pytest_configure():
@@ -106,10 +117,18 @@ def machine(cupy):
     return cupy._machine
 
 
+@pytest.fixture(params=["usual", "clang"])
+def each_compiler(request, loaded_runtime, monkeypatch):
+    if request.param == "clang":
+        if IS_EMULATED or IS_WINDOWS or not shutil.which("clang"):
+            pytest.skip("needs a Clang that is sure to build for this Python")
+        monkeypatch.setenv("CC", "clang")
+
+
 @pytest.fixture
 def gated_compiler(tmp_path, monkeypatch):
     compiler = GatedCompiler(tmp_path)
-    monkeypatch.setenv("CC", str(compiler.path))
+    monkeypatch.setenv("CC", compiler.command)
     yield compiler
     compiler.open()
 
@@ -117,15 +136,15 @@ def gated_compiler(tmp_path, monkeypatch):
 @pytest.fixture
 def unoptimised(loaded_runtime, monkeypatch):
     """For huge programs whose point is the lowering. `make test-long` optimises them too."""
-    if not IS_LONG:
-        compiler = os.environ.get("CC", "cc")
+    if not (IS_LONG or IS_WINDOWS):  # which has no `sh`
+        compiler = shlex.join(usual_compiler())
         monkeypatch.setenv("CC", shlex.join(["sh", "-c", f'exec {compiler} "$@" -O0', "cc"]))
 
 
 @pytest.fixture
 def without_libmvec(loaded_runtime, monkeypatch):
     """As under Clang, and under GCC with any C library but glibc."""
-    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} -DPJ_NO_VECTOR_LIBM")
+    monkeypatch.setenv("CC", PLATFORM.join_command([*usual_compiler(), "-DPJ_NO_VECTOR_LIBM"]))
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 """What C leaves to the compiler must come out as in NumPy, with GCC and with Clang."""
 
-import shutil
 import warnings
 
 import numpy as np
 import pytest
 from oracle import assert_same, call_compiled, strictly
+from systems import IS_ARM
 
 import pijit
 
@@ -13,12 +13,13 @@ INTEGERS = ("i1", "u1", "i2", "u2", "i4", "i8", "u8")
 NEAR = [-1.5, -300.0, 70000.0, -2e9, 3e9]
 FAR = [5e9, -3e9, 1e19, 2e19, -1e19, np.inf, -np.inf, np.nan]
 
+pytestmark = pytest.mark.usefixtures("each_compiler")
 
-@pytest.fixture(params=["cc", "clang"], autouse=True)
-def compiler(request, loaded_runtime, monkeypatch):
-    if not shutil.which(request.param):
-        pytest.skip(f"needs {request.param}")
-    monkeypatch.setenv("CC", request.param)
+
+def one_by_one(function, args):
+    """On Arm, NumPy's cast depends on the element's place. Native code casts as it does alone."""
+    results = (function(*(each[n : n + 1] for each in args)) for n in range(len(args[0])))
+    return map(np.concatenate, zip(*results, strict=True))
 
 
 def test_floats_beyond_an_integer_type_are_cast_as_in_numpy():
@@ -28,10 +29,11 @@ def test_floats_beyond_an_integer_type_are_cast_as_in_numpy():
         return *wide, near.astype("u4")  # further out, NumPy's own depends on the element's place
 
     x = np.tile(NEAR + FAR, 5)
-    args = x, x.astype("f4"), np.tile(NEAR, 9)
+    args = x, x.astype("f4"), np.tile(NEAR, 13)
     with np.errstate(invalid="ignore"):
         found = call_compiled(strictly(pijit.jit, casts, "c"), "c", *args)
-        for one, other in zip(found, casts(*args), strict=True):
+        expected = one_by_one(casts, args) if IS_ARM else casts(*args)
+        for one, other in zip(found, expected, strict=True):
             np.testing.assert_array_equal(one, other, strict=True)
 
 

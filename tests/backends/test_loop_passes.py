@@ -1,6 +1,5 @@
 """Each pass for speed applies where it should, and leaves the results as they were."""
 
-import signal
 import subprocess
 
 import numpy as np
@@ -177,17 +176,22 @@ except KeyboardInterrupt:
 """
 
 
+# It comes when the input ends, and so also if the tests' process is killed.
+CTRL_C_ON_REQUEST = """
+import _thread, os, signal, numpy
+signal.signal(2, signal.default_int_handler)
+_thread.start_new_thread(lambda: (os.read(0, 1), signal.raise_signal(2)), ())
+"""
+
+
 @pytest.mark.usefixtures("cached_runtime")
 def test_ctrl_c_stops_a_users_loop_in_all_threads(monkeypatch):
     scope = {}
     exec(ENDLESS_ROWS.split("jitted")[0], scope)
     assert tasks(kernel_of(captured(scope["orbits"]), np.full(5000, 9.0), 500))
     monkeypatch.setenv("PIJIT_NUM_THREADS", "3")
-    # The alarm ends it even if this process is killed.
-    start = "import signal; signal.signal(2, signal.default_int_handler); signal.alarm(200)"
-    with started(start + ENDLESS_ROWS) as process:
+    with started(CTRL_C_ON_REQUEST + ENDLESS_ROWS) as process:
         process.stdout.readline()
         with pytest.raises(subprocess.TimeoutExpired):
             process.wait(0.5)
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=60)[0] == b"True 3\n"
+        assert process.communicate(timeout=60)[0].split() == [b"True", b"3"]

@@ -2,13 +2,15 @@
 
 import functools
 import gc
+import sys
 import threading
 import weakref
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
-from processes import needs_proc, run
+from processes import run
 
 import pijit
 from pijit.executor.backends.c import loader
@@ -87,10 +89,14 @@ def test_changing_shapes_do_not_pile_up(cached_runtime):
 
 
 def libraries():
-    return {line.split()[4] for line in Path("/proc/self/maps").open() if "/pijit-" in line}
+    return {
+        each.path
+        for each in psutil.Process().memory_maps()
+        if Path(each.path).name.startswith("pijit-")
+    }
 
 
-@needs_proc
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS does not list what is mapped")
 def test_dropped_function_unloads_its_code():
     gc.collect()
     before = libraries()

@@ -31,7 +31,14 @@ class Matrix(ctypes.Structure):
 def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("product") / "product.so"
     sources = [*SOURCES, Path(__file__).with_name("product_surroundings.c")]
-    flags = ["-O1", "-w", "-shared", *PLATFORM.library_flags, *WIDTHS[request.param]]
+    flags = [
+        "-O1",
+        "-w",
+        "-shared",
+        f"-I{toolchain.HERE}",
+        *PLATFORM.library_flags,
+        *WIDTHS[request.param],
+    ]
     call(*toolchain.find_compilers()[0], *flags, *sources, "-o", path, "-lm")
     library = ctypes.CDLL(str(path))
     library.pj_product.argtypes = [c_int, *[c_int64] * 3, *[Matrix] * 3, c_int]
@@ -89,3 +96,7 @@ def test_the_bits_depend_neither_on_threads_nor_on_free_memory(library, dtype):
         library.pj_set_up_threads(threads)
         c_int.in_dll(library, "has_memory").value = has_memory
         assert np.array_equal(multiply(library, *map(framed, (left, right), orders)), first)
+
+
+def test_the_flags_that_accelerate_leaves_set_are_cleared(library):
+    assert library.keeps_the_flags()

@@ -5,6 +5,7 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_features__ as cpu_features
 from oracle import call_compiled, strictly
 from processes import run
+from systems import needs_fork
 
 import pijit
 
@@ -79,7 +80,9 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "script", [BESIDE_NUMPY, UNDER_LIMITS, AFTER_FORK], ids=["threads", "limits", "fork"]
+    "script",
+    [BESIDE_NUMPY, UNDER_LIMITS, pytest.param(AFTER_FORK, marks=needs_fork)],
+    ids=["threads", "limits", "fork"],
 )
 def test_products_are_right_and_leave_blas_alone(script, shared_cache):
     threads = {f"{name}_NUM_THREADS": "2" for name in ("PIJIT", "OMP", "OPENBLAS", "MKL")}

@@ -1,7 +1,6 @@
 """Constants at and beyond the ends of 64 bits, which each C compiler reads in its own way."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -66,12 +65,9 @@ def test_every_constant_has_a_standard_type(function):
             assert int(digits) < (2**64 if suffix else 2**63)
 
 
-@pytest.mark.parametrize("compiler", ["cc", "clang"])
+@pytest.mark.usefixtures("each_compiler")
 @pytest.mark.parametrize("function", PROGRAMS)
-def test_native_code_agrees_with_python(function, compiler, loaded_runtime, monkeypatch):
-    if not shutil.which(compiler):
-        pytest.skip(f"needs {compiler}")
-    monkeypatch.setenv("CC", compiler)
+def test_native_code_agrees_with_python(function):
     jitted = strictly(pijit.jit, function, "c")
     for args in ARGUMENTS:
         assert_same(call_compiled(jitted, "c", *args), function(*args))

@@ -32,6 +32,7 @@ import pytest
 import scipy.io
 import tqdm
 from numpy.testing import assert_allclose
+from systems import IS_WINDOWS
 
 import pijit
 from pijit import GradientError, Tensor
@@ -51,13 +52,18 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("data.npy", X)
     pathlib.Path("rate.txt").write_text("0.125")
-    pathlib.Path("link.npy").symlink_to("state.npy")
+    if not IS_WINDOWS:
+        pathlib.Path("link.npy").symlink_to("state.npy")
 
 
 def objective(code):
     """`code` gives `r`."""
     scope = {module.__name__: module for module in MODULES} | {"np": np, "python": python}
-    scope |= {"Path": pathlib.Path, "pijit": pijit, "fork": multiprocessing.get_context("fork")}
+    scope |= {"Path": pathlib.Path, "pijit": pijit}
+    if not IS_WINDOWS:
+        scope["fork"] = multiprocessing.get_context("fork")
+    elif "fork" in code or "link.npy" in code:
+        pytest.skip("Windows has no fork, and links need a privilege")
     exec("\n    ".join(["def f(x):", *code.split(" :: "), "return r + x[0]"]), scope)
     return scope["f"]
 

@@ -2,16 +2,16 @@
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 import textwrap
 import time
-from pathlib import Path
 
-import pytest
+import psutil
+from systems import PATIENCE
 
-needs_proc = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")
+from pijit._support.platforms import PLATFORM
+from pijit.executor.backends.c import toolchain
 
 PRELUDE = """
 import os, signal, threading, warnings
@@ -22,14 +22,8 @@ import pijit
 X = np.arange(4.0)
 
 def children():
-    found = []
-    for status in Path("/proc").glob("[0-9]*/status"):
-        try:
-            if f"PPid:\\t{os.getpid()}\\n" in status.read_text():
-                found.append(int(status.parent.name))
-        except OSError:
-            pass
-    return found
+    import psutil
+    return [each.pid for each in psutil.Process().children()]
 
 def runs_natively(k, x=X):
     f = pijit.jit(lambda x: np.exp(x * 0) * x * k)
@@ -67,53 +61,80 @@ def python(*arguments, **options):
 def run(script, status=0, **environment):
     """Run a script behind `PRELUDE`, with every warning shown."""
     source = PRELUDE + textwrap.dedent(script)
-    return python("-W", "always", "-c", source, status=status, environment=environment, timeout=120)
+    return python(
+        "-W", "always", "-c", source, status=status, environment=environment, timeout=120 * PATIENCE
+    )
 
 
 @contextlib.contextmanager
 def started(script):
     """Gives its process, which does not outlast the block, however that ends."""
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def kill_group_leader(member):
-    """Kill the child of this process that leads the group of `member`, and refuse any other."""
-    leader = os.getpgid(member)
-    is_own_child = f"PPid:\t{os.getpid()}\n" in Path(f"/proc/{leader}/status").read_text()
-    assert is_own_child, f"process {member} is not in the group of a child of this process"
-    os.kill(leader, signal.SIGKILL)
+def worker_of(compiler):
+    """The process number of the worker that has started this process, directly or not."""
+    parents = psutil.Process(compiler).parents()
+    return next(each.pid for each in parents if "build.worker" in " ".join(each.cmdline()))
+
+
+def kill_descendant(pid):
+    """Kill a process that this one has started, directly or not, and refuse any other."""
+    process = psutil.Process(pid)
+    assert psutil.Process() in process.parents(), f"this process has not started {pid}"
+    process.kill()
 
 
 def is_running(pid):
     try:
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 60 * PATIENCE
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
     return condition()
 
 
+def usual_compiler():
+    return list(toolchain.find_compilers()[0])
+
+
+def scripted_compiler(folder, script):
+    """A value for `CC` that runs a script with the `arguments`, and then the usual compiler."""
+    path = folder / "compiler.py"
+    start = "import os, subprocess, sys\narguments = sys.argv[1:]"
+    end = f"sys.exit(subprocess.call({usual_compiler()!r} + arguments))"
+    path.write_text("\n".join([start, textwrap.dedent(script), end]), "utf-8")
+    return PLATFORM.join_command([sys.executable, "-S", str(path)])
+
+
 class GatedCompiler:
-    """It runs `cc` once it is opened, and meanwhile waits in a child process."""
+    """It compiles once it is opened, and meanwhile waits in a child process."""
 
     def __init__(self, folder):
-        self.path, self._gate, self._log = folder / "cc", folder / "open", folder / "waiting"
-        self._log.touch()
-        wait = f'echo $$ >> "{self._log}"; until [ -e "{self._gate}" ]; do sleep 0.02; done'
-        self.path.write_text(f"#!/bin/sh\nsh -c '{wait}'\nexec cc \"$@\"\n")
-        self.path.chmod(0o755)
+        self._gate, self.log = folder / "open", folder / "waiting"
+        self.log.touch()
+        wait = f"""if True:
+            import os, time
+            with open({str(self.log)!r}, "a") as log:
+                print(os.getpid(), file=log)
+            while not os.path.exists({str(self._gate)!r}):
+                time.sleep(0.02)
+        """
+        script = f"subprocess.call([sys.executable, '-Sc', {wait!r}], stdin=subprocess.DEVNULL)"
+        self.command = scripted_compiler(folder, script)
 
     def open(self):
         self._gate.touch()
 
     def waiters(self):
-        return list(map(int, self._log.read_text().split()))
+        return list(map(int, self.log.read_text().split()))

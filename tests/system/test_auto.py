@@ -43,7 +43,9 @@ def undemanding(monkeypatch):
 def alone(monkeypatch):
     """The test runner has a signal handler and threads of its own."""
     names = [thread.name for thread in threading.enumerate()]
-    monkeypatch.setattr(signals, "_SIGNALS", sorted(set(signals._SIGNALS) - {signal.SIGALRM}))
+    monkeypatch.setattr(
+        signals, "_SIGNALS", sorted(set(signals._SIGNALS) - {getattr(signal, "SIGALRM", None)})
+    )
     monkeypatch.setattr(company, "_OWN_THREADS", (*company._OWN_THREADS, *names))
 
 
@@ -252,7 +254,7 @@ def test_the_first_frame_keeps_nothing_alive():
     "other",
     [
         "threading.Timer(0.05, stop).start()",
-        "signal.signal(signal.SIGVTALRM, stop); signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)",
+        "signal.signal(systems.ALARM, stop); systems.set_alarm(0.05)",
     ],
     ids=["thread", "signal"],
 )
@@ -260,7 +262,7 @@ def test_the_first_frame_keeps_nothing_alive():
 @pytest.mark.timeout(60)
 def test_a_loop_that_something_else_ends_does_end(other, steps, is_compiled):
     dispatcher = as_plain(f"""
-        import signal, threading
+        import signal, systems, threading
         def stop(*_):
             global is_running
             is_running = False
@@ -273,7 +275,7 @@ def test_a_loop_that_something_else_ends_does_end(other, steps, is_compiled):
         is_running = True
         {other}
         main()
-        signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
+        signal.signal(systems.ALARM, signal.SIG_DFL)
         print("ended")
     """)
     assert dispatcher.context.calls and bool(dispatcher.variants) == is_compiled

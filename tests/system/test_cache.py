@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import eventually, is_running, needs_proc, run
+from processes import eventually, is_running, run, usual_compiler, worker_of
+from systems import IS_WINDOWS, needs_modes
 
 import pijit
 from pijit._support import settings
@@ -87,11 +88,12 @@ def test_backward_graphs_are_cached_and_name_the_present_lines():
 
 def test_other_surroundings_miss(monkeypatch):
     assert outcome() == MISS
+    other_command = [*usual_compiler(), "-g"]
     changes = [
         (builds, "own_code", lambda: "another pijit"),
         (fingerprints, "machine", lambda: "another processor"),
         (np, "__version__", "2.0.0"),
-        (settings, "compiler_command", lambda: ["cc", "-g"]),
+        (settings, "compiler_command", lambda: other_command),
     ]
     for change in changes:
         with monkeypatch.context() as patch:
@@ -138,6 +140,7 @@ def test_damaged_entry_is_rebuilt(damage, cache_folder):
     assert [outcome(), outcome()] == [MISS, HIT]
 
 
+@needs_modes
 @pytest.mark.parametrize("mode", [0o777, 0o770, 0o1777])
 def test_folder_that_others_can_write_to_is_not_used(mode, cache_folder, unwarned):
     assert outcome() == MISS
@@ -148,13 +151,14 @@ def test_folder_that_others_can_write_to_is_not_used(mode, cache_folder, unwarne
     assert len(caught) == 1 and "chmod" in cache.info().problem
 
 
+@needs_modes
 def test_entry_that_others_can_write_to_is_replaced(cache_folder):
     assert outcome() == MISS
     next(cache_folder.iterdir()).chmod(0o666)
     assert [outcome(), outcome()] == [MISS, HIT]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.skipif(IS_WINDOWS or os.geteuid() != 0, reason="only root can give a folder away")
 def test_folder_of_another_user_is_not_used(cache_folder, unwarned):
     assert outcome() == MISS
     os.chown(cache_folder, 12345, -1)
@@ -246,7 +250,7 @@ def test_clear_removes_only_entries(cache_folder):
 
 def test_default_folder_is_the_users(tmp_path, monkeypatch):
     monkeypatch.delenv("PIJIT_CACHE_DIR")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("LOCALAPPDATA" if IS_WINDOWS else "HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
     assert cache.info().folder == tmp_path / "xdg" / "pijit"
     monkeypatch.delenv("XDG_CACHE_HOME")
@@ -262,11 +266,10 @@ SHORT_SCRIPT = """
 """
 
 
-@needs_proc
 def test_short_script_fills_it_after_its_exit(gated_compiler):
     first = run(SHORT_SCRIPT + "    assert not any(each.native_calls for each in stats)")
     assert first.stderr == "" and eventually(gated_compiler.waiters)
-    orphan = os.getpgid(gated_compiler.waiters()[0])
+    orphan = worker_of(gated_compiler.waiters()[0])
     gated_compiler.open()
     assert eventually(lambda: not is_running(orphan))
     second = """

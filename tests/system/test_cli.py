@@ -1,14 +1,15 @@
 """The command line, with Python itself as the judge of how a script is run."""
 
+import importlib.util
 import json
 import os
 import re
-import signal
 import sys
 
 import pytest
 from dumped_programs import RELEASED_DUMP
 from processes import python
+from systems import needs_modes
 
 from pijit._cli import commands, main
 
@@ -25,6 +26,7 @@ sys.exit(int(sys.argv[1]))
 """
 
 RAISES = """\
+import importlib.util
 import json
 import numpy as np
 import pijit
@@ -169,7 +171,8 @@ pijit.jit(logistic, wait=True)(0.3, 200_000_000)
 
 def test_ctrl_c_ends_it_as_it_ends_python():
     done = pijit("run", "-q", "-", input="raise KeyboardInterrupt")
-    assert done.returncode == -signal.SIGINT and done.stderr.endswith("\nKeyboardInterrupt\n")
+    expected = python("-c", "raise KeyboardInterrupt", status=None).returncode
+    assert done.returncode == expected and done.stderr.endswith("\nKeyboardInterrupt\n")
 
 
 def test_a_syntax_error_gets_pythons_message_alone(folder):
@@ -225,9 +228,11 @@ def test_the_doctor_finds_a_sound_machine_sound(capsys):
     assert main(["doctor"]) == 0
     found = verdicts(text := capsys.readouterr().out)
     assert list(found) == "Python compiler native BLAS threads memory GPU MPI cache".split()
-    assert found["native"] == "ok" and "ran 2 ranks" in text
+    assert found["native"] == "ok"
+    assert "ran 2 ranks" in text or not importlib.util.find_spec("mpi4py")
 
 
+@needs_modes
 def test_the_doctor_gives_remedies(cache_folder):
     cache_folder.mkdir()
     cache_folder.chmod(0o777)

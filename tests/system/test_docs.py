@@ -20,12 +20,12 @@ EXAMPLES = [
     pytest.param(code, output, id=f"{page.stem}-{number}")
     for page in PAGES
     if page.stem != "mpi"  # test_mpi.py runs those, on ranks
-    for number, (code, output) in enumerate(EXAMPLE.findall(page.read_text()))
+    for number, (code, output) in enumerate(EXAMPLE.findall(page.read_text("utf-8")))
 ]
 COMMANDS = [
     line.partition("#")[0].split()
     for page in PAGES
-    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S)
     for line in block.splitlines()
 ]
 
@@ -47,20 +47,22 @@ def test_example(code, output, tmp_path, capsys):
 
 
 def test_the_manual_has_the_id_of_each_report():
-    wording = Path(reports.__file__).read_text()
+    wording = Path(reports.__file__).read_text("utf-8")
     ids = {*fixes.BY_KIND, *re.findall(r'"(?:fallback|recompile)",\s+"([\w-]+)"', wording)}
     text = "".join(
-        (ROOT / "docs" / name).read_text() for name in ("limits.md", "troubleshooting.md")
+        (ROOT / "docs" / name).read_text("utf-8") for name in ("limits.md", "troubleshooting.md")
     )
     assert [each for each in ids if not re.search(rf"`\[?{each}\]?`", text)] == []
 
 
 def test_links_lead_to_files_and_headings():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+        ):
             file = page.parent / target if target else page
             assert file.exists(), f"{page.name} links to {target}"
-            headings = re.findall(r"^#+ (.*)", file.read_text() if anchor else "", re.M)
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8") if anchor else "", re.M)
             anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-").lower() for each in headings]
             assert not anchor or anchor in anchors, f"{page.name} links to {target}#{anchor}"
 
@@ -68,5 +70,5 @@ def test_links_lead_to_files_and_headings():
 def test_the_commands_are_understood():
     for words in (each for each in COMMANDS if each[:1] == ["pijit"]):
         assert _parser().parse_args(words[1:]).command.__name__ == words[1]
-    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M)
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
     assert {words[1] for words in COMMANDS if words[:1] == ["make"]} <= {*targets}

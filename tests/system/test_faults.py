@@ -6,13 +6,14 @@ import threading
 
 import numpy as np
 import pytest
-from processes import eventually, is_running, kill_group_leader, needs_proc, run
+from processes import eventually, is_running, kill_descendant, run, scripted_compiler, worker_of
+from systems import KILLED, PATIENCE, needs_fork, signal_main_thread
 
 import pijit
-from pijit.executor.backends.c import toolchain
 
-pytestmark = [needs_proc, pytest.mark.usefixtures("loaded_runtime")]
+pytestmark = pytest.mark.usefixtures("loaded_runtime")
 X = np.arange(4.0)
+BRIEF = str(PATIENCE)  # seconds, in which a compiler can start
 LARGE = 100_000  # elements; such a backward pass goes to the run queue
 
 
@@ -27,11 +28,9 @@ def all_end(processes):
 
 
 def interrupt_when(condition):
-    main = threading.main_thread().ident
-
     def interrupt():
         if eventually(condition):  # else it would hit a later test
-            signal.pthread_kill(main, signal.SIGINT)
+            signal_main_thread(signal.SIGINT)
 
     threading.Thread(target=interrupt).start()
 
@@ -41,7 +40,7 @@ def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
     f = pijit.jit(lambda x: x * 11)
     assert (f(X) == X * 11).all() and eventually(gated_compiler.waiters)
     waiters = gated_compiler.waiters()
-    kill_group_leader(waiters[0])
+    kill_descendant(worker_of(waiters[0]))
     assert all_end(waiters)
     gated_compiler.open()
     assert turns_native(f, X * 11)
@@ -50,23 +49,23 @@ def test_worker_is_killed_in_a_compile(gated_compiler, cache_folder):
 
 @pytest.mark.usefixtures("without_stored_traces")
 def test_compiler_crashes_after_writing_half(tmp_path, cache_folder, monkeypatch, unwarned):
-    script = tmp_path / "cc"
-    script.write_text(
-        '#!/bin/sh\nwhile [ $# -gt 0 ] && [ "$1" != -o ]; do shift; done\n'
-        '[ $# -gt 0 ] && echo half > "$2"\nulimit -c 0\nkill -SEGV $$\n'
-    )
-    script.chmod(0o755)
-    monkeypatch.setenv("CC", f"env -u LD_PRELOAD {script}")  # a sanitizer would catch the signal
+    script = """
+        if "-o" in arguments:
+            with open(arguments[arguments.index("-o") + 1], "w") as library:
+                library.write("half")
+        os._exit(3)
+    """
+    monkeypatch.setenv("CC", scripted_compiler(tmp_path, script))
     monkeypatch.setenv("PIJIT_STRICT", "0")
     f = pijit.jit(lambda x: x * 12, wait=True)
-    with pytest.warns(RuntimeWarning, match="ended with -11"):
+    with pytest.warns(RuntimeWarning, match="ended with 3; set CC"):
         assert (f(X) == X * 12).all()
     assert pijit.stats(f).native_calls == 0 and not list(cache_folder.glob("*"))
 
 
 @pytest.mark.usefixtures("without_stored_traces")
 def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
-    monkeypatch.setenv("PIJIT_COMPILE_TIMEOUT", "0.3")
+    monkeypatch.setenv("PIJIT_COMPILE_TIMEOUT", BRIEF)
     f = pijit.jit(lambda x: x * 13)
     assert (f(X) == X * 13).all()
     with pytest.raises(pijit.CompileError, match="PIJIT_COMPILE_TIMEOUT"):
@@ -79,16 +78,16 @@ def test_compiler_hangs(gated_compiler, cache_folder, monkeypatch):
     assert (g(X) == X * 13).all() and turns_native(g, X * 13)
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", -9)])
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", KILLED)])
 def test_hung_compiler_does_not_outlive_the_program_for_long(ending, status, gated_compiler):
     script = f"""
         pijit.jit(np.exp)(X)
-        while not Path("{gated_compiler.path.with_name("waiting")}").read_text():
+        while not Path({str(gated_compiler.log)!r}).read_text():
             threading.Event().wait(0.01)
         print(*children(), flush=True)
         {ending}
     """
-    worker = int(run(script, status, PIJIT_COMPILE_TIMEOUT="0.5").stdout)
+    worker = int(run(script, status, PIJIT_COMPILE_TIMEOUT=BRIEF).stdout)
     assert all_end([worker]) and all_end(gated_compiler.waiters())
 
 
@@ -125,6 +124,7 @@ def test_ctrl_c_inside_a_backward_pass_writes_no_gradient():
     assert (a.grad == 1).all() and (b.grad == 3).all()
 
 
+@needs_fork
 def test_fork_and_exit_in_a_backward_pass():
     done = run(f"""
         import time
@@ -140,20 +140,6 @@ def test_fork_and_exit_in_a_backward_pass():
         (w * 2).sum().backward()
     """)
     assert done.stdout.split() == ["pass"] * 3 and done.stderr == ""
-
-
-def test_ziglang_is_the_compiler_where_there_is_no_cc(tmp_path, monkeypatch):
-    package = tmp_path / "ziglang"
-    package.mkdir()
-    (package / "__init__.py").touch()
-    (package / "zig").touch(0o755)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delenv("CC", raising=False)
-    assert toolchain.find_compilers()[0][0].endswith("/cc")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert toolchain.find_compilers() == ((str(package / "zig"), "cc"),)
-    monkeypatch.setenv("CC", "missing")
-    assert toolchain.find_compilers() == ()
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs the ziglang extra")

@@ -5,11 +5,11 @@ import os
 
 import pytest
 from memory_cap import ALLOWANCE
-from processes import is_running, kill_group_leader, needs_proc, run, started
+from processes import is_running, kill_descendant, run, started
+from systems import needs_linux
 
-pytestmark = needs_proc
 
-
+@needs_linux
 def test_memory_is_capped_here_and_in_children():
     """Pages that are never touched cost nothing, so this is harmless even without the cap."""
     with pytest.raises(OSError, match="Cannot allocate memory"):
@@ -18,11 +18,11 @@ def test_memory_is_capped_here_and_in_children():
     assert "Cannot allocate memory" in run(script, status=1).stderr
 
 
-def test_only_the_group_of_a_child_is_killed(monkeypatch):
+def test_only_a_descendant_is_killed(monkeypatch):
     killed = []
-    monkeypatch.setattr(os, "kill", lambda *arguments: killed.append(arguments))
-    with pytest.raises((AssertionError, FileNotFoundError)):  # the leader may have ended
-        kill_group_leader(os.getpid())
+    monkeypatch.setattr("psutil.Process.kill", lambda process: killed.append(process))
+    with pytest.raises(AssertionError):
+        kill_descendant(os.getpid())
     assert not killed
 
 

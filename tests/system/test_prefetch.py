@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import os
 import threading
 import time
 import types
@@ -11,6 +10,7 @@ import types
 import numpy as np
 import pytest
 from processes import eventually, run
+from systems import needs_fork
 
 import pijit
 from pijit.executor.run import prefetch
@@ -175,7 +175,7 @@ def test_inside_a_jitted_function():
     assert jitted(data) == jitted(data) == 6
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 def test_neither_fork_nor_exit_hangs():
     done = run("""
         warnings.simplefilter("ignore", DeprecationWarning)  # of fork beside threads

@@ -1,20 +1,19 @@
 """The background queues, the worker process, the compiler's failures and the environment."""
 
-import os
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from processes import eventually, is_running, needs_proc, run
+from processes import eventually, is_running, run, scripted_compiler
+from systems import KILLED, needs_fork
 
 import pijit
 
 pytestmark = pytest.mark.usefixtures("cached_runtime")
 
 
-@needs_proc
 def test_one_worker_starts_on_first_use():
     done = run("""
         f = pijit.jit(lambda x: x + 1)
@@ -28,26 +27,23 @@ def test_one_worker_starts_on_first_use():
     assert done.stderr == ""
 
 
-@needs_proc
-@pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", -9)])
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("os.kill(os.getpid(), 9)", KILLED)])
 def test_worker_ends_with_its_parent(ending, status):
     worker = int(run(f"runs_natively(2); print(*children(), flush=True); {ending}", status).stdout)
     assert eventually(lambda: not is_running(worker))
 
 
-@needs_proc
 def test_killed_worker_is_replaced():
     run("""
         assert runs_natively(2)
         [first] = children()
-        os.kill(first, signal.SIGKILL)
+        os.kill(first, 9)
         assert runs_natively(3)
         [second] = children()
         assert second != first
     """)
 
 
-@needs_proc
 def test_work_is_done_in_process_where_no_worker_can_start():
     run("""
         import sys
@@ -64,21 +60,18 @@ def test_exit_with_work_pending_is_quiet():
     assert done.stderr == ""
 
 
-@pytest.mark.parametrize("compiler", ["/nonexistent", "false"])
-def test_no_compiler_warns_once(compiler):
+@pytest.mark.parametrize("compiler", ["is missing", "fails"])
+def test_no_compiler_warns_once(compiler, tmp_path):
+    command = scripted_compiler(tmp_path, "sys.exit(1)") if compiler == "fails" else "/nonexistent"
     script = "assert not runs_natively(2) and not runs_natively(3) and backward_is_right()"
-    assert run(script, CC=compiler).stderr.count("RuntimeWarning: pijit") == 1
+    stderr = run(script, CC=command).stderr
+    assert stderr.count("RuntimeWarning: pijit") == 1 and ", or unset it" in stderr
 
 
 @pytest.fixture
 def fails_on_kernels(tmp_path):
     """Kernels come on standard input, and the runtime in files."""
-    script = tmp_path / "cc"
-    script.write_text(
-        '#!/bin/sh\ncase " $* " in *" - "*) echo no kernels >&2; exit 1;; esac\nexec cc "$@"\n'
-    )
-    script.chmod(0o755)
-    return str(script)
+    return scripted_compiler(tmp_path, 'if "-" in arguments: sys.exit("no kernels")')
 
 
 def test_failed_compile_warns_once(fails_on_kernels):
@@ -113,7 +106,7 @@ def test_calls_do_not_wait_for_the_compiler(gated_compiler):
     assert w.grad == 12 and pijit.stats(f).native_calls == 1
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.parametrize("before", ["pijit.wait()", "pass"], ids=["idle", "compiling"])
 def test_forked_child_and_its_parent_both_go_on(before):
     run(
@@ -231,14 +224,14 @@ def test_backend_variable_is_the_default_only(monkeypatch):
         pijit.jit(np.exp)
 
 
-@needs_proc
 @pytest.mark.parametrize("count", [1, 3])
 def test_thread_count(count):
     script = """
+        import psutil
         assert runs_natively(2)
-        before = len(os.listdir("/proc/self/task"))
+        before = psutil.Process().num_threads()
         assert runs_natively(3, np.ones(2_000_000))
-        print(len(os.listdir("/proc/self/task")) - before)
+        print(psutil.Process().num_threads() - before)
     """
     assert int(run(script, PIJIT_NUM_THREADS=str(count)).stdout) == count - 1
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from behaviour import as_plain, assert_alike, assert_whole, vector
 from oracle import BACKENDS
+from systems import ALARM, set_alarm
 
 import pijit
 
@@ -217,15 +218,15 @@ class _Interrupting(io.StringIO):
     """Ctrl-C comes a moment after the first print."""
 
     def write(self, text):
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        set_alarm(0.02)
 
 
 @pytest.fixture
 def ctrl_c():
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    before = signal.signal(ALARM, signal.default_int_handler)
     yield lambda: contextlib.redirect_stdout(_Interrupting())
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, before)
+    set_alarm(0)
+    signal.signal(ALARM, before)
 
 
 def spinning(state):
@@ -265,7 +266,7 @@ def test_a_timeout_reaches_the_caller_with_the_changes_so_far(backend, ctrl_c):
     def time_out(number, frame):
         raise TimeoutError
 
-    signal.signal(signal.SIGVTALRM, time_out)
+    signal.signal(ALARM, time_out)
     jitted, state = pijit.jit(spinning, wait=True, backend=backend), State(vector())
     with ctrl_c(), pytest.raises(TimeoutError):
         jitted(state)

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from oracle import BACKENDS, call_compiled, strictly
 from processes import run
+from systems import ALARM, SPARE_SIGNAL, set_alarm
 
 import pijit
 from pijit._runtime import dispatch
@@ -137,17 +138,17 @@ def test_an_error_from_a_signal_handler_is_not_lost_in_a_trace(monkeypatch, afte
     def interrupted(request, *options):
         if after_a_break == (request.point is not None):
             monkeypatch.undo()  # the code after the handler is traced too
-            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal(SPARE_SIGNAL)
         return capture(request, *options)
 
-    capture, usual = dispatch.capture, signal.signal(signal.SIGUSR1, expire)
+    capture, usual = dispatch.capture, signal.signal(SPARE_SIGNAL, expire)
     monkeypatch.setattr(dispatch, "capture", interrupted)
     jitted = pijit.jit(work, backend="numpy")
     try:
         with contextlib.nullcontext() if after_a_break else pytest.raises(TimeoutError):
             assert jitted(np.ones(3)) == "late"
     finally:
-        signal.signal(signal.SIGUSR1, usual)
+        signal.signal(SPARE_SIGNAL, usual)
 
 
 def test_a_signal_handler_sets_the_flag():
@@ -156,14 +157,12 @@ def test_a_signal_handler_sets_the_flag():
             x, control.count = 3.9 * x * (1 - x), control.count + 1
 
     jitted, control = pijit.jit(search, wait=True), Control()
-    before = signal.signal(signal.SIGUSR1, lambda *_: setattr(control, "stop", True))
+    before = signal.signal(SPARE_SIGNAL, lambda *_: setattr(control, "stop", True))
     try:
-        with soon(
-            lambda: signal.raise_signal(signal.SIGUSR1), lambda: pijit.stats(jitted).compiles
-        ):
+        with soon(lambda: signal.raise_signal(SPARE_SIGNAL), lambda: pijit.stats(jitted).compiles):
             jitted(0.3, control)
     finally:
-        signal.signal(signal.SIGUSR1, before)
+        signal.signal(SPARE_SIGNAL, before)
     assert control.count > 1000
 
 
@@ -290,14 +289,14 @@ def test_a_loop_over_a_generator_sees_a_flag():
 
 @contextlib.contextmanager
 def alarm_after_work(seconds, handler):
-    before = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    before = signal.signal(ALARM, handler)
+    set_alarm(seconds)
     try:
         yield
-        assert signal.getsignal(signal.SIGVTALRM) is handler
+        assert signal.getsignal(ALARM) is handler
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
+        set_alarm(0)
+        signal.signal(ALARM, before)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -312,7 +311,7 @@ def test_a_signal_handler_saves_a_whole_checkpoint(backend):
 
     def save(*_):
         saved.append((state.steps, state.cells[0]))
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        set_alarm(0.1)
         if len(saved) == 3:
             raise TimeoutError
 
@@ -320,7 +319,7 @@ def test_a_signal_handler_saves_a_whole_checkpoint(backend):
     jitted = pijit.jit(simulate, backend=backend, wait=True)
     with alarm_after_work(0, save):
         jitted(state, 10), jitted(state, 11), jitted(state, 12)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+        set_alarm(0.1)
         assert jitted(state, FOREVER) == "stopped"
     assert all(33 < steps <= cell <= steps + 1 for steps, cell in saved)
     assert saved[-1] == (state.steps, state.cells[0]) and not pijit.stats(jitted).breaks

@@ -18,6 +18,7 @@ import joblib
 import numpy as np
 import pytest
 from behaviour import as_plain, assert_alike, opaque, vector
+from systems import needs_fork
 
 import pijit
 from pijit._runtime import dispatch
@@ -133,6 +134,7 @@ def test_many_threads_call_it_from_the_first():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_a_forked_child_runs_old_graphs_and_compiles_new_ones():
     jitted = pijit.jit(lambda x: x * 2 + 1, wait=True, backend="c")
     jitted(vector())
