@@ -31,14 +31,16 @@ def kernels(program: Program, stages: Collection[str]) -> list[Kernel]:
                 if isinstance(program, DeviceProgram):
                     found.append(_device_kernel(program.kernel_graph, stages))
                 else:
-                    found.append(_kernel(program, layouts, stages))
+                    found.append(_kernel(program.graph, layouts, stages, program.may_bet))
         except Exception as error:  # noqa: BLE001 - the other stages help to find such a fault
             settings.report_fault("dump", error, f"the C of {program.graph.name} is left out")
     return found
 
 
-def _kernel(program: Program, layouts: Layouts, stages: Collection[str]) -> Kernel:
-    graph, target = program.graph, CPU._replace(may_bet=program.may_bet)
+def _kernel(
+    graph: Graph, layouts: Layouts, stages: Collection[str], may_bet: bool = True
+) -> Kernel:
+    target = CPU._replace(may_bet=may_bet)
     origins, passes = Origins(graph), list[Pass]()
     latest: Code | None = None
     text = ""

@@ -146,8 +146,8 @@ class Steps:
                 return self._call(list, self._tuple([*map(self._value, items)]))
             case ast.Dict(keys, values) if None not in keys:
                 pairs = zip(filter(None, keys), values, strict=True)
-                items = [self._tuple([*map(self._value, pair)]) for pair in pairs]
-                return self._call(dict, self._tuple(items))
+                entries = [self._tuple([*map(self._value, pair)]) for pair in pairs]
+                return self._call(dict, self._tuple(entries))
         raise NotPlain
 
     def _call(self, function: Callable[..., object], *arguments: _Register) -> _Register:
