@@ -17,14 +17,14 @@ from pijit._support.errors import CompileError
 from pijit._support.platforms import PLATFORM
 
 HERE = Path(__file__).parent
-RUNTIME_SOURCES = [
+RUNTIME_SOURCES = [  # the slowest to compile first
     f"{name}.c"
-    for name in "entry shortcut memory threads streams product accelerate platform".split()
+    for name in "product streams entry memory threads shortcut platform accelerate".split()
 ]
 Command = tuple[str, ...]
 _REMEDY = "set CC to a working GCC or Clang, or unset it and run `pip install ziglang`"
 
-_SHARED = ["-std=gnu11", "-shared", "-pipe", "-w"]
+_SHARED = ["-std=gnu11", "-pipe", "-w"]
 # Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
 # would be merged into a call that has no vector form. With contraction, `r * r - x * x` would not
 # be 0 where `x == r`.
@@ -86,7 +86,7 @@ def is_stuck(error: Exception) -> bool:
 def build_runtime(compiler: Sequence[str], time_limit: float) -> bytes:
     flags = ["-O2", "-ffp-contract=fast", *_tuning(tuple(compiler), time_limit)]
     flags += ["-DPJ_FREE_THREADED"] * bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-    return _library(compiler, [*flags, *RUNTIME_SOURCES], "", time_limit)
+    return _library(compiler, flags, "", time_limit, RUNTIME_SOURCES)
 
 
 @functools.lru_cache(maxsize=64)
@@ -107,23 +107,41 @@ def _tuning(compiler: tuple[str, ...], time_limit: float) -> list[str]:
     return [flag for group in _OPTIONAL for flag in next(filter(accepts, group), [])]
 
 
-def _library(compiler: Sequence[str], arguments: list[str], source: str, limit: float) -> bytes:
+def _library(
+    compiler: Sequence[str],
+    arguments: list[str],
+    source: str,
+    limit: float,
+    parts: Sequence[str] = (),
+) -> bytes:
+    """Build a library from the source on standard input, or from files compiled side by side."""
     with tempfile.TemporaryDirectory(prefix="pijit-", ignore_cleanup_errors=True) as name:
-        library = Path(name, f"library{PLATFORM.library_suffix}")
-        sources, output, inside = HERE, library, None
+        sources, results, inside = HERE, Path(name), None
         if not f"{HERE}{name}".isascii():  # MinGW cannot open such paths, so it is given none
             for file in HERE.glob("*.[ch]"):
                 shutil.copyfile(file, Path(name, file.name))
-            sources, output, inside = Path(), Path(library.name), name
-        arguments = [str(sources / each) if each in RUNTIME_SOURCES else each for each in arguments]
-        flags = [*_SHARED, *PLATFORM.library_flags, f"-I{sources}"]
-        done = _run(
-            [*compiler, *flags, *arguments, "-o", str(output), "-lm"], source, limit, inside
+            sources, results, inside = Path(), Path(), name
+        command = [*compiler, *_SHARED, *PLATFORM.library_flags, f"-I{sources}", *arguments]
+
+        def make(output: str, *rest: str) -> str:
+            done = _run([*command, *rest, "-o", str(results / output)], source, limit, inside)
+            if done.returncode or not Path(name, output).exists():
+                problem = f"{compiler[0]} ended with {done.returncode}; {_REMEDY}"
+                raise CompileError(f"{problem}\n{done.stderr[-2000:]}".strip())
+            return str(results / output)
+
+        objects = (
+            _side_by_side(lambda x: make(f"{x}.o", "-c", str(sources / x)), parts) if parts else []
         )
-        if done.returncode or not library.exists():
-            problem = f"{compiler[0]} ended with {done.returncode}; {_REMEDY}"
-            raise CompileError(f"{problem}\n{done.stderr[-2000:]}".strip())
-        return library.read_bytes()
+        make(library := f"library{PLATFORM.library_suffix}", *objects, "-shared", "-lm")
+        return Path(name, library).read_bytes()
+
+
+def _side_by_side(task: Callable[[str], str], items: Sequence[str]) -> list[str]:
+    from concurrent.futures import ThreadPoolExecutor  # which a warm start must not wait for
+
+    with ThreadPoolExecutor(PLATFORM.cores()) as pool:
+        return [*pool.map(task, items)]
 
 
 def _run(
