@@ -151,7 +151,7 @@ class Strided(NamedTuple):
 class Call:
     """This statement hands arrays to a C routine, or to the Python function with this number."""
 
-    slot: int
+    slot: int | None  # None if the routine takes every case
     operands: list[Strided]
     results: list[Strided]
     is_ordered: bool  # it has effects outside the kernel, or may end it

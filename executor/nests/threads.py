@@ -96,7 +96,8 @@ def _sweeps(loop: Loop, buffer: Buffer) -> bool:
 def _may_be_shared(repeat: Repeat) -> bool:
     """Return whether threads should split the loop's trips, rather than each large nest in it."""
     inner = list(statements(repeat.bodies[0]))
-    if not repeat.is_counted or any(isinstance(each, Call | Reserve) for each in inner):
+    calls_python = any(each.slot is not None for each in of_kind(Call, inner))
+    if not repeat.is_counted or calls_python or of_kind(Reserve, inner):
         return False
     largest = max((estimate(work([each])) for each in of_kind(Loop, inner)), default=0)
     return largest < 2 * CHUNK_WORK or estimate(repeat.value.of) >= MOST_CHUNKS

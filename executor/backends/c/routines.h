@@ -25,3 +25,4 @@ PJ_INLINE char *pj_row_of(const pj_array *array, int ndim, int axis, int64_t num
 #include "ordering.h"
 #include "sparse.h"
 #include "fourier.h"
+#include "masks.h"

@@ -179,7 +179,7 @@ class Speller:
 
     def _call(self, call: Call) -> list[str]:
         arrays = [f"    {self._strided(array)}," for array in call.operands + call.results]
-        fails = f"rt->call_python(rt, {call.slot}, arrays)"
+        fails = "1" if call.slot is None else f"rt->call_python(rt, {call.slot}, arrays)"
         if call.routine:
             first, shape, _ = call.operands[0]
             given = "rt", f"'{first.dtype.char}'", len(shape), "arrays", *map(int, call.options)

@@ -1,14 +1,28 @@
 """Lowers the primitives that fill or change memory: updates, writes to buffers and joins."""
 
-from pijit.executor.nests.ir import Buffer, Element, Index, Literal, Store, apply, estimate
+import functools
+
+from pijit.executor.nests.ir import (
+    Buffer,
+    Call,
+    Element,
+    Index,
+    Literal,
+    Store,
+    Strided,
+    apply,
+    estimate,
+)
 from pijit.executor.nests.lowering import Formula, Indices, Lowering, allocate, place, reading
-from pijit.executor.nests.rules.table import boxed, lowers, picked
+from pijit.executor.nests.rules.table import boxed, combined, lowers, picked
 from pijit.ir.graph import Node, Value
 from pijit.ir.sizes import Shape
-from pijit.ir.types import INT
+from pijit.ir.types import BOOL, INT
 from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
+
+LONGEST_STEPPED_MASK = 512  # a longer one goes to a C routine, and on a GPU to CuPy
 
 
 @lowers(move.concatenate)
@@ -110,7 +124,17 @@ def _rewritten_elsewhere(lowering: Lowering, view: Value, value: Value) -> bool:
 def _nonzero(lowering: Lowering, node: Node) -> Formula:
     """Lower `nonzero` without branches, by writing at a cursor that only true entries move."""
     mask, shape = lowering.formula(node.inputs[0]), node.output.shape
-    positions, cursor = Buffer(INT, shape[0] + 1), Element(Buffer(INT, 1))
+    positions, cursor = Buffer(INT, shape[0] + 4), Element(Buffer(INT, 1))
+    if estimate(mask.shape[0]) > LONGEST_STEPPED_MASK:
+        # The comparison makes each byte 0 or 1, which those of a viewed array need not be.
+        as_flag = functools.partial(apply, el.not_equal, Literal(False, BOOL))
+        flags = place(lowering.store(combined(mask.shape, [mask], 1, as_flag)), [0])
+        given, found = Strided(flags, mask.shape, (1,)), Strided(Element(positions), shape, (1,))
+        work = 3 * mask.shape[0]
+        lowering.body.append(
+            Call(None, [given], [found], False, "pj_true_places", position=node.position, work=work)
+        )
+        return reading(positions, shape, [1])
     lowering.body.append(Store(cursor, Literal(0, INT)))
 
     def step(at: Indices) -> list[Store]:
