@@ -89,9 +89,14 @@ class Target:
 
 
 def _with_plain_masks(key: Key, buffer: Value) -> tuple[Item, ...]:
-    """Return a subscript in which `np.nonzero(mask)` replaces each mask of several axes."""
+    """Return a subscript in which `np.nonzero(mask)` replaces each mask of several axes.
+
+    A buffer of the graph's own lies in C order, so it can be seen with those axes merged instead.
+    """
     items = _items(key)
-    if not any(_is_mask(item) and item.ndim > 1 for item in items):
+    maker = current().producers.get(buffer)
+    is_packed = maker is not None and maker.primitive is buffers.allocate
+    if (is_packed and len(items) == 1) or not any(_is_mask(x) and x.ndim > 1 for x in items):
         return items
     getitem(buffers.read(buffer), items)  # for its checks of the masks' shapes
     parts = (nonzero(item) if _is_mask(item) else (item,) for item in items)

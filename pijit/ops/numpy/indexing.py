@@ -181,6 +181,8 @@ def _positions(index: Value, dim: Dim) -> Value:
         low, high = int(index.literal.min()), int(index.literal.max())
         require(dim, ">=", max(-low, high + 1), OUT_OF_BOUNDS, IndexError)
         return index if low >= 0 else el.where(index < 0, index + dim, index)
+    if (_positions, index, dim) in current().known:
+        return index
     producer = current().producers.get(index)
     if producer and producer.primitive in (move.nonzero, move.iota):
         below = (producer.inputs[0] if producer.inputs else index).shape[0]
@@ -207,7 +209,9 @@ def nonzero(a: Operand) -> tuple[Value, ...]:
     for dim in shape[:0:-1]:
         trailing.append(flat % dim)
         flat = flat // dim
-    return (flat, *trailing[::-1])
+    found = flat, *trailing[::-1]
+    current().known.update({(_positions, *pair): True for pair in zip(found, shape, strict=True)})
+    return found
 
 
 @implements(np.where)
