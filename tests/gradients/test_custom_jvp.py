@@ -153,6 +153,7 @@ def test_what_the_function_reads_by_itself_keeps_its_gradient():
         (lambda d: np.clip(d[0], -1, 1), "must be linear"),
         (lambda d: d[0] / np.linalg.norm(d[0]), "must be linear"),
         (lambda d: None, "returns None"),
+        (lambda d: np.cos(np.zeros(3)), "must be linear"),
     ],
 )
 def test_rule_that_does_not_fit_is_named_once_it_is_needed(gives, message):

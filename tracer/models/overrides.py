@@ -145,8 +145,10 @@ def _code_of(tracer: Tracer, function: Thing) -> object:
 
 
 def _is_zero(value: Value) -> bool:
-    while (node := current().producers.get(value)) and len(node.inputs) == 1:
-        (value,) = node.inputs
+    """Return whether a value is a constant of zeros, or a linear function of such."""
+    if (node := current().producers.get(value)) and node.primitive.is_linear:
+        floats = [each for each in node.inputs if each.type.is_inexact]
+        return all(map(_is_zero, floats or node.inputs))
     return value.literal is not None and not value.literal.any()
 
 
