@@ -56,10 +56,15 @@ class Namespace:
         return scope[name]
 
 
-def function_like(function: types.FunctionType, code: types.CodeType) -> types.FunctionType:
-    """Return a function with other code, but the same globals, closure and defaults."""
+def function_like(
+    function: types.FunctionType,
+    code: types.CodeType | None = None,
+    scope: dict[str, Any] | None = None,
+) -> types.FunctionType:
+    """Return a function with other code or other globals, but the same closure and defaults."""
+    scope = function.__globals__ if scope is None else scope
     parts = function.__name__, function.__defaults__, function.__closure__
-    made = types.FunctionType(code, function.__globals__, *parts)
+    made = types.FunctionType(code or function.__code__, scope, *parts)
     made.__kwdefaults__ = function.__kwdefaults__
     return made
 

@@ -10,11 +10,9 @@ from pijit.bprop.squares import Surroundings
 from pijit.ir.analysis import with_own_regions
 from pijit.ir.builder import current
 from pijit.ir.cloning import Copies, emit_copies
-from pijit.ir.graph import Effect, Graph, Node, Value
+from pijit.ir.graph import Effect, Node, Value
 from pijit.ir.types import Kind
-from pijit.ops.primitives import control
 from pijit.ops.primitives import elementwise as el
-from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.spectra import SPECTRA
 
@@ -58,17 +56,6 @@ def described(node: Node) -> str:
     """Return a node's name and source line for an error message, as in "eigh() at fit.py:12"."""
     name = node.primitive.name.removeprefix("scipy_")
     return f"{name}() at {node.position}" if node.position else f"{name}()"
-
-
-def only_if(condition: Value, compute: Callable[[], list[Value]]) -> Sequence[Value]:
-    """Emit `compute() if condition else zeros`, as a branch of the graph."""
-    with current().inside(taken := Graph("then")):
-        taken.outputs = compute()
-    with current().inside(skipped := Graph("else")):
-        skipped.outputs = [
-            mat.zeros_like(x) if x.shape else el.constant(0, x) for x in taken.outputs
-        ]
-    return control.emit(control.branch, [condition], taken, skipped)
 
 
 class Reversal(Surroundings):

@@ -8,7 +8,7 @@ mixed second derivative in r and the angle. That is computed in a branch, only i
 from collections.abc import Iterator
 
 from pijit.bprop.kinks import Terms
-from pijit.bprop.pieces import Piece, Reversal, described, only_if
+from pijit.bprop.pieces import Piece, Reversal, described
 from pijit.bprop.squares import MOVES
 from pijit.ir.analysis import dependents
 from pijit.ir.graph import Node, Value
@@ -16,7 +16,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.curvatures import tripwire
-from pijit.ops.primitives.tripwires import anywhere
+from pijit.ops.primitives.tripwires import anywhere, only_if
 
 
 def _squared(x: Value, around: Reversal) -> Value | None:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pijit.bprop.pieces import described, only_if
+from pijit.bprop.pieces import described
 from pijit.bprop.spectral_pieces import SpectralPiece
 from pijit.ir.builder import current, result_types
 from pijit.ir.graph import Graph, Node, Value
@@ -25,7 +25,7 @@ from pijit.ops.primitives.jordan import are_defective, completed_basis
 from pijit.ops.primitives.library import no_derivative, results
 from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.spectra import SPECTRA, Fraction, Slopes, denominators
-from pijit.ops.primitives.tripwires import anywhere
+from pijit.ops.primitives.tripwires import anywhere, only_if
 
 CANCELLED = 100  # a numerator under this times `nearness` times its terms may be rounding error
 _ADVICE = (

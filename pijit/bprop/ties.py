@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pijit.bprop.kinks import ROUNDINGS, Terms
-from pijit.bprop.pieces import ByValue, Piece, Reversal, cone, only_if
+from pijit.bprop.pieces import ByValue, Piece, Reversal, cone
 from pijit.bprop.sides import Side, emit_again, kinks_among, unscaled
 from pijit.bprop.squares import PICKS, is_curved, is_size
 from pijit.ir.analysis import dependents
@@ -23,7 +23,7 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.one_sided import KINKS, compared
 from pijit.ops.primitives.pass_through import stop_gradient
 from pijit.ops.primitives.reductions import reduce_sum
-from pijit.ops.primitives.tripwires import anywhere
+from pijit.ops.primitives.tripwires import anywhere, only_if
 
 DIRECTIONS = 12  # random ones; an operand only touches a kink if it curves one way in all
 

@@ -107,6 +107,20 @@ def test_a_shape_of_zero_has_its_slope(name):
     check_reverse(*all_methods(name, [0.0]), fullgraph=True)
 
 
+@pytest.mark.parametrize("limits", [(-0.4, 1.9), *map(in_the_long_run, [(0, 1e99), (8, 8.00001)])])
+def test_beside_its_limits_truncnorm_has_scipys_values_and_the_true_slopes(limits):
+    gaps = np.array([1e-15, 1e-12, 1e-8, 1e-6])
+    x, methods = np.r_[limits[0] + gaps, limits[1] - gaps], methods_of("truncnorm")[:6]
+    calls = [getattr(stats.truncnorm, each) for each in methods]
+
+    def values(x):
+        return [call(x, *limits) for call in calls]
+
+    assert_allclose(captured(values)(x), values(x), 1e-11)
+    slopes = pijit.grad(lambda x: stats.truncnorm.logcdf(x, *limits).sum())(x[:4])
+    assert_allclose(slopes, 1 / (x[:4] - limits[0]), 1e-5)
+
+
 def test_a_value_that_a_formula_treats_apart_is_refused():
     slopes = pijit.grad(lambda c, scale: stats.triang.pdf(0.3, c, scale=scale), 0)
     with pytest.raises(pijit.GradientError, match=r"triang.pdf\(\) at test_distributions.py:\d+"):

@@ -141,6 +141,20 @@ def test_either_end_has_the_slope_of_the_inside(expression):
     assert_close(slopes, (np.diff(Y) / np.diff(X))[[0, -1]], 1e-12)
 
 
+def test_a_small_area_is_not_lost_beside_large_ones():
+    spline = interpolate.BSpline(np.arange(12.0), [1e12, 1, 2, 3, 1, 2, 5, 1], 3, False)
+    assert_close(
+        captured(lambda b: spline.integrate(6.2, b))(6.3), spline.integrate(6.2, 6.3), 1e-13
+    )
+
+
+def test_the_nearest_value_keeps_its_dtype():
+    def f(z):
+        return RegularGridInterpolator((X, W), z, "nearest")(P)
+
+    np.testing.assert_array_equal(captured(f)(Z.astype("f4")), f(Z.astype("f4")), strict=True)
+
+
 def test_a_spline_that_is_returned_is_scipys_own():
     made = captured(lambda y: CubicSpline(X, y))(Y)
     assert type(made) is CubicSpline

@@ -107,9 +107,11 @@ def _simpson(site: Site, given: Given) -> Any:
     return (total + rest).astype(total.dtype) if y.ndim > 1 else total + rest
 
 
-def _first_halves(y: Any, steps: Any) -> Any:
+def _first_halves(y: Any, steps: Any, are_even: bool) -> Any:
     """Return the integral of each parabola through three samples, over its first step."""
     one, two = steps[..., :-1], steps[..., 1:]
+    if are_even:
+        return one / 3 * (5 * y[..., :-2] / 4 + 2 * y[..., 1:-1] - y[..., 2:] / 4)
     share = one / (one + two)
     bend = share * (one / two)
     heights = (3 - share) * y[..., :-2] + (3 + bend + share) * y[..., 1:-1] - bend * y[..., 2:]
@@ -126,18 +128,15 @@ def _cumulative_simpson(site: Site, given: Given) -> Any:
     y = y * 1.0
     if count < 3:
         return _running(_trapezoids(y, steps), initial, given)
-    if given.get("x") is not None and np.any(steps <= 0):
+    are_even = given.get("x") is None
+    if not are_even and np.any(steps <= 0):
         raise ValueError("Input x must be strictly increasing.")
-    # Scaling steps of one keeps equal steps of no length from dividing.
-    scale, steps = (
-        (1, steps * 1.0)
-        if given.get("x") is not None
-        else (np.asarray(steps) * 1.0, np.ones(count - 1))
-    )
-    ahead = _first_halves(y, steps)
-    behind = _first_halves(y[..., ::-1], steps[..., ::-1])[..., ::-1]
+    steps = np.asarray(steps) * 1.0
+    steps = steps * np.ones(count - 1, steps.dtype) if are_even else steps
+    ahead = _first_halves(y, steps, are_even)
+    behind = _first_halves(y[..., ::-1], steps[..., ::-1], are_even)[..., ::-1]
     parts = np.where(np.arange(count - 2) % 2 == 0, ahead, np.roll(behind, 1, -1))
-    return _running(np.concatenate([parts, behind[..., -1:]], axis=-1) * scale, initial, given)
+    return _running(np.concatenate([parts, behind[..., -1:]], axis=-1), initial, given)
 
 
 @replaces("scipy.integrate", "romb")

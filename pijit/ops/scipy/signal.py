@@ -82,14 +82,13 @@ def _convolved_shape(x: Value, kernel: Value, mode: str, axes: list[int]) -> Sha
     require(x.ndim * x.type.size * kernel.type.size, ">=", 1, "an operand is empty or has no axes")
     if mode == "same":
         return x.shape
-    return tuple(
-        common_shape((n,), (m,))[0]
-        if axis not in axes
-        else n + m - 1
-        if mode == "full"
-        else greatest(n, m) - least(n, m) + 1
-        for axis, (n, m) in enumerate(zip(x.shape, kernel.shape, strict=True))
-    )
+
+    def length(axis: int, n: Dim, m: Dim) -> Dim:
+        if axis not in axes:
+            return common_shape((n,), (m,))[0]
+        return n + m - 1 if mode == "full" else greatest(n, m) - least(n, m) + 1
+
+    return tuple(map(length, range(x.ndim), x.shape, kernel.shape))
 
 
 def _fast_length(length: Dim) -> Dim:

@@ -28,9 +28,9 @@ DIFFERENTIABLE = {
         sla.cho_solve((Sq, True), v); sla.inv(Sq); sla.det(Sq); sla.det(Sqs)
     """,
     "scipy_matrix_functions": """
-        sla.sqrtm(Sq); sla.expm(Sq); sla.expm(-Sqs); sla.solve_sylvester(Sq, Sq[:3, :3], A[:3].T)
+        sla.expm(Sq); sla.expm(-Sqs); sla.solve_sylvester(Sq, Sq[:3, :3], A[:3].T)
         sla.solve_continuous_lyapunov(Sq, Q); sla.solve_banded((1, 1), A[:3] + [[0], [3], [0]], v)
-        sla.solve_banded((2, 0), A[:3] + [[3], [0], [0]], B.T)
+        sla.sqrtm(gram(Q)); sla.solve_banded((2, 0), A[:3] + [[3], [0], [0]], B.T)
         sla.solve_banded((1, 2), Q[:4] + [[0], [0], [3], [0]], v)
     """,
     "scipy_spectra": """
@@ -85,7 +85,7 @@ DIFFERENTIABLE = {
     """,
     "scipy_complex": """
         sla.solve(Sq + 0.05j * Q, v, assume_a='sym').imag; sla.expm(Sq + 0.1j * Q).imag
-        sla.solve(Sq + 0.05j * np.triu(Q, 1), v, assume_a='her').imag; sla.sqrtm(Sq + 0.1j * Q).imag
+        sla.solve(Sq + 0.05j * np.triu(Q, 1), v, assume_a='her').imag
         sla.solve_triangular(Sq + 0.1j * Q, v, 'C').imag; sla.cholesky(Sq + 0.05j * Q).imag
         sla.cho_solve(sla.cho_factor(Sq + 0.05j * Q), v).imag
         sla.solve_sylvester(Sq + 0.1j * Q, Sq - 0.1j, Q + 0j).imag
@@ -97,11 +97,11 @@ THOROUGH = {"scipy_generalised", "scipy_twins", "scipy_factors", "scipy_control"
 DISCRETE = {
     "typed_scipy_linalg": """
         sla.solve(Sq4, A4.T); sla.solve(Sq4, v); sla.solve_triangular(Sq4, I[0]); sla.inv(Sq4)
-        sla.det(Sq4).dtype; sla.cho_factor(Sq4)[1]; sla.cholesky(Sq4); sla.expm(Sq4); sla.sqrtm(Sq4)
+        sla.det(Sq4).dtype; sla.cho_factor(Sq4)[1]; sla.cholesky(Sq4); sla.expm(Sq4)
         sla.inv([[2, n], [0, 1]]); sla.expm([[0, n], [0, 0]]); sla.det([[2, n], [0, 1]])
         sla.lstsq(Sq, v)[1:3]; sla.lu_factor(Sq[::-1])[1]; sla.norm(A4[0]); sla.norm(1e200 * v)
         sla.norm(I); sla.pinv(Sq4); sla.svdvals(A4); sla.eigvalsh(Sq4, Sq4.T, type=2)
-        sla.toeplitz(j)
+        sla.toeplitz(j); sla.sqrtm(Sq4 @ Sq4.T)
     """,
 }
 BAD_INPUT = """
@@ -119,3 +119,5 @@ if IS_OLDEST_SCIPY:
     BAD_INPUT += f"{_NEWER}; sla.inv(Sqs); sla.cholesky(Sqs)"
 else:
     DIFFERENTIABLE["scipy_systems"] += _NEWER
+    # Unless a real matrix has real eigenvalues, SciPy 1.14 gives its root another dtype.
+    DIFFERENTIABLE["scipy_complex"] += "sla.sqrtm(Sq); sla.sqrtm(Sq + 0.1j * Q).imag"

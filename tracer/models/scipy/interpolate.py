@@ -146,9 +146,23 @@ def integrate_spline(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Arra
         ends = ends - periods * (high - low)
     elif not extrapolate:
         ends = _confined(ends, low, high)
+        if self.c.ndim == 1:  # for which SciPy has a routine that is more accurate
+            return np.asarray(_area_within(self, ends))
     points = np.concatenate([ends, np.array([low, high])])
     areas = _evaluated(self.antiderivative(), points, 0, True)
     return np.asarray(areas[1] - areas[0] + (periods[1] - periods[0]) * (areas[3] - areas[2]))
+
+
+def _area_within(spline: Any, ends: Array) -> Any:
+    """Integrate each B-spline apart, so that the areas far from the interval do not cancel."""
+    t, k = spline.t, spline.k
+    count = len(t) - k - 1
+    first, weights = splines.basis(np.concatenate([t[:1], t, t[-1:]]), k + 1, ends)
+    numbers = np.arange(1, count + 1)[:, None] - first
+    reached = sum([np.where(numbers <= n, weights[n], 0.0) for n in range(len(weights))])
+    reached = np.where(numbers <= 0, 1.0, reached)  # the share of each one's area, at either end
+    areas = spline.c[:count] * (t[k + 1 :] - t[:count]) / (k + 1)
+    return np.sum(areas * (reached[:, 1] - reached[:, 0]))
 
 
 def _confined(x: Array, low: Any, high: Any) -> Array:
@@ -311,14 +325,17 @@ if hasattr(_rgi, "_check_points"):
     traced_for(_rgi._check_points)(ascending)
 
 
-def _cell_basis(knots: Array, x: Array, method: str) -> Basis:
+def _cell_basis(knots: Array, x: Array) -> Basis:
     if len(knots) < 2:
         decline("a grid is followed only with two points or more on each axis")
     cell = splines.piece_of(knots, x)
     share = (x - at(knots, cell)) / (at(knots, cell + 1) - at(knots, cell))
-    if method == "nearest":
-        return np.where(share <= 0.5, cell, cell + 1), [1.0]
     return cell, [1 - share, share]
+
+
+def _nearest(values: Array, bases: list[Basis]) -> Array:
+    places = [np.where(weights[1] <= 0.5, cell, cell + 1) for cell, weights in bases]
+    return values[tuple(places)]
 
 
 @_restates("RegularGridInterpolator._construct_spline")
@@ -344,7 +361,8 @@ def call_grid(self: Any, xi: Any, method: str | None = None, *, nu: Any = None) 
         is_outside, is_nan = is_outside | (x < knots[0]) | (x > knots[-1]), is_nan | (x != x)
     _require(not self.bounds_error or not np.any(is_outside | is_nan))
     if method in ("linear", "nearest"):
-        found = splines.combined(values, [_cell_basis(knots, x, method) for knots, x in axes])
+        bases = [_cell_basis(knots, x) for knots, x in axes]
+        found = splines.combined(values, bases) if method == "linear" else _nearest(values, bases)
     elif method in _GRID_DEGREES:
         k, orders = _GRID_DEGREES[method], [0] * len(grid) if nu is None else [*nu]
         _require(len(orders) == len(grid) and min(orders) >= 0)

@@ -28,22 +28,17 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.library import checked
 from pijit.ops.primitives.runtime import ensure, require, size_value, static_int
-from pijit.ops.scipy.linalg.systems import as_pair, one_matrix, operand
+from pijit.ops.scipy.linalg.systems import as_pair, not_empty, one_matrix, operand
 
 # Singular values this close to the cutoff, as a multiple of it, leave the rank to rounding.
 _CLEAR_OF_THE_CUTOFF = 4
 _FOR_SUBSETS = (None, "evr", "evx", "gvx")  # the drivers of `eigh` that take one
 
 
-def _not_empty(x: Value) -> Value:
-    require(x.type.size, ">=", 1, "SciPy has rules of its own for an empty matrix")
-    return x
-
-
 def _if_double(x: Value) -> Value:
     if x.dtype.char in "fF":
         raise Unsupported("data-type", "SciPy chooses its vectors in single precision")
-    return _not_empty(x)
+    return not_empty(x)
 
 
 def _standard_form(a: Value, b: Value, kind: int) -> tuple[Value, Value]:
@@ -210,7 +205,7 @@ def svd(
 
 @implements(scipy.linalg.svdvals)
 def svdvals(a: Operand, overwrite_a: Flag = False, check_finite: Flag = True) -> Value:
-    return twins.svdvals(_not_empty(one_matrix(a, check_finite)))
+    return twins.svdvals(not_empty(one_matrix(a, check_finite)))
 
 
 @implements(scipy.linalg.qr)
@@ -249,7 +244,7 @@ def pinvh(
 def _pseudo_inverse(x: Value, rtol: Maybe, is_hermitian: bool) -> Value:
     if rtol is not None:
         ensure(conformed(as_array(rtol), ()) >= 0, "a tolerance is negative")
-    return twins.pinv(el.cast(_not_empty(x), result_dtype(x)), hermitian=is_hermitian, rtol=rtol)
+    return twins.pinv(el.cast(not_empty(x), result_dtype(x)), hermitian=is_hermitian, rtol=rtol)
 
 
 @implements(scipy.linalg.lstsq)
@@ -262,7 +257,7 @@ def lstsq(
     check_finite: Flag = True,
 ) -> Results:
     """Emit `lstsq` for a matrix of full rank. SciPy's results have other shapes for the others."""
-    left, right = _not_empty(one_matrix(a, check_finite)), _not_empty(operand(b, check_finite))
+    left, right = not_empty(one_matrix(a, check_finite)), not_empty(operand(b, check_finite))
     x, residuals, rank, values = twins.lstsq(left, right, -1 if cond is None else cond)
     rounding = float(np.finfo(values.dtype).eps) * el.cast(size_value(sum(left.shape)), FLOAT)
     cutoff = rounding if cond is None else el.maximum(el.cast(as_array(cond), FLOAT), rounding)
@@ -302,7 +297,7 @@ def norm(
     if isinstance(ord, Value):  # such as `np.inf`, which a graph takes as an input
         ensure(el.not_equal(ord, 2), "SciPy has BLAS compute this norm")
     elif x.ndim == 1 and ord in (None, 2):
-        return euclidean_length(_not_empty(x))
-    found = norms.norm(_not_empty(x), ord)
+        return euclidean_length(not_empty(x))
+    found = norms.norm(not_empty(x), ord)
     is_lapacks = x.ndim == 2 and (isinstance(ord, Value) or ord in (1, math.inf))
     return with_kind(el.cast(found, FLOAT), Kind.PYTHON) if is_lapacks else found

@@ -12,15 +12,14 @@ from pijit.ops.numpy.registry import implements
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives import movement as move
-from pijit.ops.primitives.runtime import require
+from pijit.ops.scipy.linalg.systems import not_empty
 
 
 def _vector(thing: Operand) -> Value:
     x = as_array(thing)
     if x.ndim != 1:
         raise Unsupported("call-form", "this function of SciPy's is compiled for vectors")
-    require(x.shape[0], ">=", 1, "SciPy has rules of its own for an empty vector")
-    return x
+    return not_empty(x)
 
 
 @implements(scipy.linalg.toeplitz)

@@ -58,6 +58,16 @@ def one_matrix(a: Operand, check_finite: Flag = False) -> Value:
     return x
 
 
+def not_empty(x: Value) -> Value:
+    require(x.type.size, ">=", 1, "SciPy has rules of its own for an empty array")
+    return x
+
+
+def in_triangle(found: Value, others: Value | float, lower: Flag) -> Value:
+    heights = mat.heights(*found.shape)
+    return el.where(heights <= 0 if as_flag(lower) else heights >= 0, found, others)
+
+
 def _matrices(a: Operand, check_finite: Flag) -> Value:
     return (one_matrix if _IS_OLDEST else operand)(a, check_finite)
 
@@ -176,9 +186,8 @@ def cho_factor(
 ) -> tuple[Value, bool]:
     # The other triangle keeps the elements of `a`; SciPy does not promise its contents.
     factor = cholesky(one_matrix(a), lower, check_finite=check_finite)
-    heights = mat.heights(*factor.shape)
     given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
-    return el.where(heights <= 0 if as_flag(lower) else heights >= 0, factor, given), as_flag(lower)
+    return in_triangle(factor, given, lower), as_flag(lower)
 
 
 @implements(scipy.linalg.cho_solve)
@@ -214,8 +223,7 @@ def lu_factor(
     x = one_matrix(a, check_finite)
     if x.dtype.char in "fF":
         raise Unsupported("data-type", "SciPy chooses its pivots in single precision")
-    require(x.type.size, ">=", 1, "SciPy has rules of its own for an empty matrix")
-    return checked(matrix_equations.lu, as_squares(x)[0])
+    return checked(matrix_equations.lu, as_squares(not_empty(x))[0])
 
 
 @implements(scipy.linalg.lu)
@@ -223,10 +231,8 @@ def lu(
     a: Operand, permute_l: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
 ) -> tuple[Value, ...]:
     factors, swaps = lu_factor(a, check_finite=check_finite)
-    way_back, is_diagonal = (
-        checked(matrix_equations.row_order, swaps)[1],
-        mat.diagonal_mask(factors),
-    )
+    _, way_back = checked(matrix_equations.row_order, swaps)
+    is_diagonal = mat.diagonal_mask(factors)
     lower, upper = el.where(is_diagonal, 1, mat.lower_part(factors)), mat.upper_part(factors)
     if as_flag(permute_l):
         return move.gather(lower, way_back), upper

@@ -29,9 +29,10 @@ from pijit.ops.primitives import linalg
 from pijit.ops.primitives import matrices as mat
 from pijit.ops.primitives.library import checked
 from pijit.ops.primitives.reductions import swap_last
-from pijit.ops.primitives.runtime import ensure, require, static_int
+from pijit.ops.primitives.runtime import ensure, static_int
 from pijit.ops.scipy.linalg import systems
 from pijit.ops.scipy.linalg.decompositions import euclidean_length
+from pijit.ops.scipy.linalg.systems import in_triangle, not_empty
 
 
 def _routines(
@@ -55,8 +56,7 @@ def _real(thing: Operand, *ranks: int) -> Value:
     x = as_array(thing)
     if x.type.is_complex or x.ndim not in ranks:
         raise Unsupported("call-form", "this routine is compiled for real arrays of its own ranks")
-    require(x.type.size, ">=", 1, "SciPy's wrappers differ on empty arrays")
-    return el.cast(x, FLOAT)
+    return el.cast(not_empty(x), FLOAT)
 
 
 def _square(a: Operand) -> Value:
@@ -84,7 +84,7 @@ def _triangle(a: Operand, lower: Flag, is_unit: Flag = False) -> Value:
 
 def _scaled(alpha: Operand, product: Value, beta: Operand = 0.0, other: Maybe = None) -> Value:
     """Return `alpha * product + beta * other`, which BLAS computes without reading a term of 0."""
-    found = _term(_real(alpha, 0), product)
+    found = 0 + _term(_real(alpha, 0), product)  # it sums into zeros, so none becomes negative
     if other is not None:
         found += _term(_real(beta, 0), conformed(_real(other, product.ndim), product.shape))
     return if_finite(found, "each BLAS has its own order of work, which decides where NaN arises")
@@ -92,11 +92,6 @@ def _scaled(alpha: Operand, product: Value, beta: Operand = 0.0, other: Maybe = 
 
 def _term(factor: Value, x: Value) -> Value:
     return factor * el.where(el.equal(factor, 0) & ~el.isfinite(x), 0, x)
-
-
-def _in_triangle(found: Value, others: Value | float, lower: Flag) -> Value:
-    heights = mat.heights(*found.shape)
-    return el.where(heights <= 0 if as_flag(lower) else heights >= 0, found, others)
 
 
 @implements(blas.ddot)
@@ -172,7 +167,7 @@ def dsyrk(
 ) -> Value:
     x = _turned(_real(a, 2), trans)
     found = _scaled(alpha, matmul(x, swap_last(x)), beta, c)
-    return _in_triangle(found, 0 if c is None else conformed(_real(c, 2), found.shape), lower)
+    return in_triangle(found, 0 if c is None else conformed(_real(c, 2), found.shape), lower)
 
 
 @implements(blas.dtrmm)
@@ -223,14 +218,14 @@ def dtrtrs(
 @implements(lapack.dtrtri)
 def dtrtri(c: Operand, lower: Flag = 0) -> tuple[Value, int]:
     identity = el.cast(mat.diagonal_mask(x := _square(c)), FLOAT)
-    return _in_triangle(dtrtrs(x, identity, lower)[0], x, lower), 0
+    return in_triangle(dtrtrs(x, identity, lower)[0], x, lower), 0
 
 
 @implements(lapack.dpotrf)
 def dpotrf(a: Operand, lower: Flag = 0, clean: Flag = 1) -> tuple[Value, int]:
     factor = _finite(checked(linalg.cholesky, _symmetric(a, lower))[0])
     factor = factor if as_flag(lower) else swap_last(factor)
-    return _in_triangle(factor, 0 if as_flag(clean) else _square(a), lower), 0
+    return in_triangle(factor, 0 if as_flag(clean) else _square(a), lower), 0
 
 
 @implements(lapack.dpotrs)
@@ -242,7 +237,7 @@ def dpotrs(c: Operand, b: Operand, lower: Flag = 0) -> tuple[Value, int]:
 @implements(lapack.dpotri)
 def dpotri(c: Operand, lower: Flag = 0) -> tuple[Value, int]:
     identity = el.cast(mat.diagonal_mask(x := _square(c)), FLOAT)
-    return _in_triangle(dpotrs(x, identity, lower)[0], x, lower), 0
+    return in_triangle(dpotrs(x, identity, lower)[0], x, lower), 0
 
 
 @implements(lapack.dposv)

@@ -91,10 +91,8 @@ def _weighted_along(
 
 def _bell(sigma: Value, order: int, radius: Dim) -> Value:
     """Return the taps of a Gaussian or a derivative of it, by Hermite's recurrence."""
-    places, precision = (
-        as_real(move.iota(length=2 * radius + 1)) - as_real(radius),
-        1 / (sigma * sigma),
-    )
+    places = as_real(move.iota(length=2 * radius + 1)) - as_real(radius)
+    precision = 1 / (sigma * sigma)
     taps = el.exp(-0.5 * precision * places * places)
     earlier = taps = taps / reduce_sum(taps, axes=(0,))
     for degree in range(order):
@@ -205,11 +203,8 @@ def _gaussian_derivatives(
         )
         for axis, each in zip(chosen, for_each(mode, len(chosen)), strict=True)
     ]
-    yield (
-        _total(terms, x)
-        if order == 2 or not terms
-        else el.sqrt(_total([*map(el.square, terms)], x))
-    )
+    is_length = order == 1 and bool(terms)
+    yield el.sqrt(_total([*map(el.square, terms)], x)) if is_length else _total(terms, x)
 
 
 def _total(terms: list[Value], if_none: Value) -> Value:

@@ -287,16 +287,9 @@ def affine_transform(
     yield result_type(x, output, shape)
     grid, places = _grid(shape), {}
     is_homogeneous = entries.ndim == 2 and static_int(entries.shape[1]) == x.ndim + 1
-    require(
-        x.ndim
-        if is_homogeneous or entries.ndim == 1
-        else entries.shape[-1]
-        if entries.shape
-        else -1,
-        "==",
-        len(shape),
-        "the matrix does not fit",
-    )
+    require(entries.ndim, ">=", 1, "the matrix is a number")
+    width = x.ndim if is_homogeneous or entries.ndim == 1 else entries.shape[-1]
+    require(width, "==", len(shape), "the matrix does not fit")
     for axis, start in enumerate(for_each(0 if is_homogeneous else offset, x.ndim)):
         row = getitem(entries, axis)
         terms = (

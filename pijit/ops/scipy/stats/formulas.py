@@ -13,6 +13,7 @@ import numpy as np
 import scipy.stats
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from pijit._support.codegen import function_like
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit._support.trees import leaves, map_leaves
 from pijit.ir.builder import current
@@ -156,8 +157,7 @@ def _seen(name: str, real: Any, ties: list[tuple[Value, Value]]) -> Any:
     def call(*args: object, **kwargs: object) -> object:
         names = _names_in(real.__code__) & real.__globals__.keys()
         scope = {each: _seen(each, real.__globals__[each], ties) for each in names}
-        copy = types.FunctionType(real.__code__, scope, None, real.__defaults__, real.__closure__)
-        return copy(*args, **kwargs)
+        return function_like(real, scope=scope)(*args, **kwargs)
 
     return call
 
@@ -187,10 +187,10 @@ class Family:
     def formula(self, method: str, x: Value, *shapes: Value) -> Value:
         if restated := FORMULAS.get((self.real.name, method)):
             return restated(x, *shapes)
-        default = getattr(scipy.stats.rv_continuous, f"_{method}", None)
-        is_default = getattr(type(self.real), f"_{method}") is default
-        if method in ("logcdf", "logsf") and (is_default or self.real.name in BY_TAILS):
+        if method in ("logcdf", "logsf") and (self._inherits(method) or self.real.name in BY_TAILS):
             return self._log_tail(method, x, *shapes)
+        if method == "isf" and self._inherits("isf") and self._inherits("ppf"):
+            return self._called(method, x, shapes)  # its 1 - q may be 1, which `ppf` treats apart
         ties: list[tuple[Value, Value]] = []
         try:
             found = double(self._followed(f"_{method}", (x, *shapes), ties))
@@ -198,6 +198,10 @@ class Family:
             return self._called(method, x, shapes)
         self.ties += ties
         return found
+
+    def _inherits(self, method: str) -> bool:
+        default = getattr(scipy.stats.rv_continuous, f"_{method}", None)
+        return getattr(type(self.real), f"_{method}") is default
 
     def _followed(self, name: str, operands: Sequence[Value], ties: list[Any]) -> Any:
         with np.errstate(all="warn"):  # so that what is ignored within is SciPy's own doing

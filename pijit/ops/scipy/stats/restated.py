@@ -12,12 +12,15 @@ from pijit.ir.graph import Value
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import special
 from pijit.ops.primitives.incomplete import beta_log_density, student_log_density
-from pijit.ops.primitives.ufunc_calls import scipy_special
+from pijit.ops.primitives.pass_through import stop_gradient
+from pijit.ops.primitives.tripwires import anywhere, only_if
+from pijit.ops.primitives.ufunc_calls import distribution_call, scipy_special
 
 Formula = Callable[..., Value]
 
 LOG_TWO_PI = math.log(2 * math.pi)
 SERIES_BELOW = 0.01
+LOSSY_BELOW = 1e-4  # a difference that is this share of its terms has lost four digits
 
 
 def _over_shape(whole: Formula, series: Sequence[float], c: Value, x: Value) -> Value:
@@ -50,20 +53,48 @@ def _normal_logpdf(x: Value) -> Value:
     return -0.5 * (x * x + LOG_TWO_PI)
 
 
+def _is_narrow(a: Value, b: Value, change: float = LOSSY_BELOW) -> Value:
+    """Return where the normal's distribution function changes by less than about this share."""
+    return b - a < change / el.maximum(el.minimum(el.fabs(a), el.fabs(b)), 1)
+
+
 def _normal_log_mass(a: Value, b: Value) -> Value:
     """Return the logarithm of the standard normal's mass from `a` to `b`, also far out."""
+    is_narrow = _is_narrow(a, b, SERIES_BELOW)
+    start, stop = el.where(is_narrow, a, 0), el.where(is_narrow, b, 1)
+    middle, width = (start + stop) / 2, stop - start
+    square, rise = el.square(width), el.square(middle * width)
+    series = (rise - square) / 24 + (rise * (rise - 6 * square) + 3 * square * square) / 1920
+    narrow = special.quiet_log(width) + _normal_logpdf(middle) + el.log1p(series)
     low, high = el.where(a > 0, -b, a), el.where(a > 0, -a, b)
+    low, high = el.where(is_narrow, -1, low), el.where(is_narrow, 1, high)
     is_central = high > 0
     outside = el.where(is_central, special.ndtr(low) + special.ndtr(-high), 0)
     small, large = (scipy_special("log_ndtr", each) for each in (low, high))
     ratio = el.where(is_central, -1, small - large)
-    return el.where(is_central, _quiet_log1p(-outside), large + special.quiet_log(-el.expm1(ratio)))
+    wide = el.where(is_central, _quiet_log1p(-outside), large + special.quiet_log(-el.expm1(ratio)))
+    return el.where(is_narrow, narrow, wide)
 
 
-def _truncated_logcdf(x: Value, a: Value, b: Value) -> Value:
-    whole = _normal_log_mass(a, b)
-    own, other = _normal_log_mass(a, x) - whole, _normal_log_mass(x, b) - whole
-    return el.where(own > -0.1, _quiet_log1p(-el.exp(other)), own)
+def _truncated(method: str, x: Value, a: Value, b: Value) -> Value:
+    """Return a method of `truncnorm`. Where SciPy loses digits, the value is its own."""
+    whole, is_lossy = _normal_log_mass(a, b), _is_narrow(a, b)
+    if method.endswith("pdf"):
+        found = _normal_logpdf(x) - whole
+    else:
+        below, above = _normal_log_mass(a, x) - whole, _normal_log_mass(x, b) - whole
+        own, other = (below, above) if method.endswith("cdf") else (above, below)
+        found = el.where(own > -0.1, _quiet_log1p(-el.exp(other)), own)
+        is_lossy = is_lossy | _is_narrow(a, x) | _is_narrow(x, b) | el.isnan(found)
+    found = found if method.startswith("log") else el.exp(found)
+
+    def by_scipy() -> list[Value]:
+        given = el.where(is_lossy, x, math.nan), a, b  # it spends no time on a NaN
+        return [distribution_call(*map(stop_gradient, given), name=f"truncnorm.{method}")]
+
+    (scipys,) = only_if(anywhere(is_lossy), by_scipy)
+    moving = el.where(el.isfinite(found), found, 0)
+    return el.where(is_lossy, scipys + (moving - stop_gradient(moving)), found)
 
 
 FORMULAS: dict[tuple[str, str], Formula] = {
@@ -87,9 +118,10 @@ FORMULAS: dict[tuple[str, str], Formula] = {
     ("skewnorm", "logpdf"): lambda x, a: (
         math.log(2) + _normal_logpdf(x) + scipy_special("log_ndtr", el.mul_zero(a, x))
     ),
-    ("truncnorm", "logpdf"): lambda x, a, b: _normal_logpdf(x) - _normal_log_mass(a, b),
-    ("truncnorm", "logcdf"): _truncated_logcdf,
-    ("truncnorm", "logsf"): lambda x, a, b: _truncated_logcdf(-x, -b, -a),
+    **{
+        ("truncnorm", method): functools.partial(_truncated, method)
+        for method in "pdf logpdf cdf logcdf sf logsf".split()
+    },
 }
 
 BY_TAILS = {"nbinom"}  # their `logcdf` and `logsf` are found from `cdf` and `sf`

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ def _inherited_methods() -> Iterator[tuple[Any, str]]:
             each for each in DISTRIBUTIONS if isinstance(real, each) and real.name == name
         ):
             own = [each for each in METHODS if each in vars(base)]
-            if all(getattr(type(real), each) is vars(base)[each] for each in own):
+            if all(getattr_static(real, each) is vars(base)[each] for each in own):
                 yield from ((real, method) for method in own)
 
 
