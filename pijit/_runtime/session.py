@@ -101,12 +101,18 @@ def _without_own_frames(step: types.TracebackType | None) -> types.TracebackType
     return step
 
 
-def recorded(function: Any) -> Callable[..., Any]:
-    """Wrap a function to run under the recorder, for a transform that is not captured whole."""
+def recorded(function: Any, look: Callable[[object], None] | None = None) -> Callable[..., Any]:
+    """Wrap a function to run under the recorder, for a transform that is not captured whole.
+
+    `look` is given the result while the recorder still knows the shadows in it.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         with recorder.recording(follow):
-            result = leftovers.handed_back(follow(function)(*args, **kwargs))
+            result = follow(function)(*args, **kwargs)
+            if look:
+                look(result)
+            result = leftovers.handed_back(result)
         if (session := _SESSION.get()) and not recorder.is_active():
             session.note_forward_pass()
         return result

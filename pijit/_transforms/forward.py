@@ -60,8 +60,9 @@ def _jvp(sweep: Sweep, f: Function, args: Arguments, given: Keywords) -> tuple[o
 def _over_floats(sweep: Sweep, tree: object, derive: Callable[[Arguments], Arguments]) -> object:
     """Return a nested result with its floats replaced by `derive(floats)`, and the rest by None."""
     outline = sweep.trees.outline(tree)
-    floats = [end for end in outline.ends() if sweeps.is_float(sweep, end.thing)]
-    derived = dict(zip(floats, derive([end.thing for end in floats]), strict=True))
+    numbers = {end: sweep.numbers_in(end.thing) for end in outline.ends()}
+    floats = {end: x for end, x in numbers.items() if sweeps.is_float(sweep, x)}
+    derived = dict(zip(floats, derive([*floats.values()]), strict=True))
     for end in outline.ends():
         if end not in derived:
             sweeps.require_no_floats(sweep, end, lambda end: f"`result{outline.path_to(end)}`")

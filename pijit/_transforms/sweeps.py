@@ -54,6 +54,12 @@ class Sweep(Protocol):
 
     def call(self, function: Function, args: Arguments, kwargs: Keywords) -> object: ...
 
+    def numbers_in(self, leaf: object) -> object:
+        """Return the array of a Series or a DataFrame in the result, after `expect_push`.
+
+        Any other leaf is returned as it is.
+        """
+
     def release(self, tree: object) -> Any:
         """Return a result with plain arrays in it, except where an outer gradient needs Tensors."""
 
@@ -89,7 +95,8 @@ def swept(
     method: Callable[..., T], f: Function, args: Arguments, kwargs: Keywords, *rest: object
 ) -> T:
     """Call `method(sweep, f, args, kwargs, *rest)` with a `Sweep` that can differentiate `f`."""
-    return method(EagerSweep((args, kwargs)), recorded(f), args, kwargs, *rest)
+    sweep = EagerSweep((args, kwargs))
+    return method(sweep, recorded(f, sweep.note_result), args, kwargs, *rest)
 
 
 @contextmanager

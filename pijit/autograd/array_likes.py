@@ -30,6 +30,7 @@ from pijit.ops.numpy.registry import definition_of, is_hashable, name_of, requir
 from pijit.ops.numpy.scalars import OPERATORS
 from pijit.tracer.models.array_likes import IN_PLACE, converts, maker_rule, rule_for
 from pijit.tracer.restated.array_likes import RestatedArray, array_in, masked_ufunc, restatement_of
+from pijit.tracer.restated.grouped import Grouped, SeriesGroups
 from pijit.tracer.restated.labelled import Frame, Indexer, Labelled, Series
 from pijit.tracer.state.callers import Hidden
 
@@ -52,6 +53,10 @@ def is_array_like(thing: object) -> bool:
 
 def has_shadow(thing: object) -> bool:
     return is_array_like(thing) and bool(shadows.hidden_in(thing))
+
+
+def _are_groups(thing: object) -> bool:
+    return issubclass(restatement_of(type(thing)) or object, Grouped)
 
 
 def _hold_tensors(*things: object) -> bool:
@@ -148,6 +153,8 @@ def iterable(array_like: Any) -> Any:
         return array_like
     if restatement_of(type(array_like)) is Series:
         return unwrapped(array_like).tolist()
+    if _are_groups(array_like):
+        raise refusal(_problem(iter, (array_like,), "pandas copies each group"))
     return [call(operator.getitem, (array_like, row), {}, None) for row in range(len(array_like))]
 
 
@@ -206,6 +213,11 @@ def refuse_hidden(tree: object, place: str) -> None:
         raise refusal(
             f"no gradient can be followed in a {type(leaf).__name__} to {place}; {ADVICE}"
         )
+
+
+def numbers_among(things: Sequence[object]) -> dict[int, Any]:
+    """Return the Tensor or the array of each Series and DataFrame among these, by its id."""
+    return {id(x): unwrapped(x) for x in things if restatement_of(type(x)) in (Series, Frame)}
 
 
 def unwrapped(thing: Any) -> Any:
@@ -301,6 +313,8 @@ def _shares_a_shadow(real: Any) -> bool:
     restatement = restatement_of(type(real))
     if restatement is not None and issubclass(restatement, Indexer):
         return True
+    if _are_groups(real):
+        return restatement is SeriesGroups and not shadows.hidden_in(real.keys)
     is_array = restatement is not None or type(real) is np.ndarray
     return is_array and type(lift(np.asarray(real))) is Tensor
 
@@ -309,7 +323,7 @@ def _restated(thing: Any) -> Any:
     if (restatement := restatement_of(type(thing))) is None:
         return thing
     made = restatement.from_real(thing, lift)
-    inner = made.owner if isinstance(made, Indexer) else made
+    inner = made.owner if isinstance(made, Indexer | SeriesGroups) else made
     if type(inner.array) is not Tensor and has_shadow(thing):
         raise Unsupported("data-type", "its columns lie apart")
     return made
@@ -322,7 +336,7 @@ def _by_rule(function: Any, args: Sequence[Any], kwargs: Keywords, real: Any) ->
         return _restated(args[0]).unwrapped()
     if function is getattr and restatements[0] is Frame and args[1] in args[0].columns:
         function = operator.getitem if not hasattr(type(args[0]), args[1]) else function
-    if not args or (rule := rule_for(function, args, restatements)) is None:
+    if not args or _are_groups(real) or (rule := rule_for(function, args, restatements)) is None:
         return None
     require_fit(function, rule.function, len(rule.leading) + len(args), *kwargs)
     given = [*map(_restated, args[rule.restates])]
@@ -350,7 +364,7 @@ def _followed(real: Any, found: Any, dead: Slot) -> Any:
     restatement = restatement_of(type(real))
     if not holds_floats(real) or real is np.ma.masked:
         return real
-    if restatement is None:
+    if restatement is None or _are_groups(real):
         if type(real) is not np.ndarray and not isinstance(real, float | np.inexact):
             what = type(real).__name__
             raise refusal(f"no gradient can be followed into a {what}; {ADVICE}")

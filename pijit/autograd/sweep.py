@@ -11,7 +11,7 @@ from pijit._support.devices import as_array, is_array, is_on_device, module_of
 from pijit._support.errors import GradientError
 from pijit._support.nested import Parts
 from pijit._support.trees import leaves
-from pijit.autograd import engine, holders, joints, recorder, shadows, storage, turns
+from pijit.autograd import array_likes, engine, holders, joints, recorder, shadows, storage, turns
 from pijit.autograd.aliases import Cotangents, Data, Function, Gradients, Keywords
 from pijit.autograd.custom_rules import IS_OF_INTEREST, RuleHasHistory, as_cotangent
 from pijit.autograd.cuts import Cuts
@@ -56,6 +56,7 @@ class EagerSweep:
         self._inner: set[Slot] = set()  # slots known not to matter to an outer gradient
         self._cuts = Cuts()
         self._may_push = False
+        self._numbers: dict[int, object] = {}  # of the result's Series and DataFrames, by their ids
         self._trail: Trail | None = None
         self.memory_budget: int | None = None  # each graph keeps to the process's budget instead
 
@@ -166,6 +167,13 @@ class EagerSweep:
             value = self.release(tensor) if can_follow else unboxed(tensor)
             is_plain = type(leaf) is type(value) is np.ndarray
             recorder.overwrite(leaf, value, _differing(value, on_entry) if is_plain else None)
+
+    def note_result(self, result: object) -> None:
+        if self._may_push:
+            self._numbers = array_likes.numbers_among(self.trees.outline(result).leaves())
+
+    def numbers_in(self, leaf: object) -> object:
+        return self._numbers.get(id(leaf), leaf)
 
     def release(self, tree: object) -> object:
         """Return a result with arrays in place of the Tensors that no outer gradient needs."""

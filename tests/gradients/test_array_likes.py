@@ -50,6 +50,13 @@ PROGRAMS = {
         r = df[["t", "y"]] ** p[0]; r.diff(2).where(r > 1, p[1]).sub(p[1:]).fillna(0)
         df[["t", "y"]].values @ p[1:] + df.loc[df.k == 1, "y"].sum() * p[0] + df.shape[0]
     """,
+    "groups": """
+        df.y - p[0] * df.groupby("site").y.transform("mean") + p[df.groupby("site").ngroup()]
+        df.groupby("k")[["t", "y"]].mean() @ p[:2] + df.y.groupby(df.k).size()
+        r = df.y ** p[0]; r - r.groupby(df.gaps).transform("sum").fillna(0)
+        g = (df.gaps ** p[0]).groupby(df.k, sort=False); g.mean() + g.std() + g.var(ddof=0)
+        (df.y * p[0]).groupby([df.site, df.k]).sum()
+    """,
     "matrices": """
         np.square(M * (M * p.reshape(3, 1))) - 1
         (p * M ** 2).T + (M @ p).T
@@ -77,7 +84,7 @@ PROGRAMS = {
     """,
 }
 PROGRAMS = {name: [x.strip() for x in text.strip().split("\n")] for name, text in PROGRAMS.items()}
-SLOW = ("series", "masked", "polynomials")
+SLOW = ("series", "groups", "masked", "polynomials")
 
 
 def data():
@@ -157,7 +164,8 @@ def test_gradients_in_one_graph(name, backend):
 
 @pytest.mark.parametrize("way", ["recorded", in_the_long_run("broken")])
 @pytest.mark.parametrize(
-    "name", ["frames", "masked", *map(in_the_long_run, ["series", "matrices", "polynomials"])]
+    "name",
+    ["frames", "masked", *map(in_the_long_run, ["series", "groups", "matrices", "polynomials"])],
 )
 def test_gradients_through_cpython(name, way):
     def check(programs):
@@ -179,7 +187,12 @@ def test_forward_mode_and_second_order(name, way):
 
 UNUSUAL = """
     (df.y * p[0]).rolling(2, min_periods=1).mean()
-    (df.y * p[0]).groupby(df.site).sum()
+    (df.y * p[0]).groupby(df.site).max()
+    (df.y * p[0]).groupby(df.site.astype("category"), observed=False).sum()
+    (df[["t", "y"]] * p[0]).groupby(df.site).sum()
+    r = df.y * p[0]; df.t.groupby(r).sum().index.to_numpy()
+    sum(g.sum() for _, g in (df.y * p[0]).groupby(df.site))
+    sum((g.y * p[0]).sum() for _, g in df.groupby("site"))
     (df.y * p[0]).median()
     (df.y * p[0]).sort_values()
     (df.y * p[0]).apply(math.sin)
@@ -326,6 +339,16 @@ def test_a_write_to_the_memory_of_a_series_is_seen():
     x = T.copy()
     found = pijit.jit(f, backend="numpy")(x, pd.Series(x, copy=False))
     assert_close(found, x.sum() + x @ x)
+
+
+@pytest.mark.parametrize("way", ["traced", "recorded"])
+def test_derivatives_of_a_series_and_a_frame_are_arrays(way):
+    f = function_of(["df.y * np.exp(p[1] * df.t)", 'df[["t", "y"]] ** p[0]'], way)
+    values, tangents = pijit.jit(lambda p: pijit.jvp(f, [p], [P]), backend="numpy")(P)
+    for n, jacobian in enumerate(pijit.jacobian(f, backend="numpy")(P)):
+        assert_alike(values[n], f(P)[n])
+        assert_close(jacobian, differences(lambda p, n=n: f(p)[n].to_numpy(), P), 1e-6)
+        assert_close(tangents[n], jacobian @ P)
 
 
 def test_a_series_as_an_extra_result_is_a_real_one():

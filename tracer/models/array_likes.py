@@ -22,9 +22,10 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models.attributes import of_class
 from pijit.tracer.models.registry import handles, register_names
 from pijit.tracer.restated import array_likes as rules
-from pijit.tracer.restated import labelled, polynomials
+from pijit.tracer.restated import grouped, labelled, polynomials
 from pijit.tracer.restated.array_likes import Masked, Matrix, RestatedArray, restatement_of
-from pijit.tracer.restated.labelled import Frame, Labelled
+from pijit.tracer.restated.grouped import FrameGroups
+from pijit.tracer.restated.labelled import Frame, Labelled, Series
 from pijit.tracer.state.kinds import class_of, is_container, map_parts
 from pijit.tracer.state.values import (
     Args,
@@ -92,6 +93,7 @@ _ASKED_ATTRIBUTES = {*"columns data empty iloc index loc mask name ndim shape si
 _ASKED_METHODS = {
     *"between count diff drop dropna head isin isna max mean median min notna".split(),
     *"reset_index set_index shift sort_index sort_values std sum tail var".split(),
+    *"agg aggregate cumcount cumsum first get_group groupby last ngroup size transform".split(),
 }
 _ASKED_OPERATORS = {
     *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
@@ -102,7 +104,7 @@ _INSPECTING = {
     *(bool, callable, delattr, hasattr, isinstance, operator.not_, operator.truth, setattr, type),
     *(operator.contains, operator.delitem, operator.setitem),
 }
-_OWN_MODULES = (rules.__name__, labelled.__name__, polynomials.__name__)
+_OWN_MODULES = (rules.__name__, grouped.__name__, labelled.__name__, polynomials.__name__)
 
 
 class Rule(NamedTuple):
@@ -143,6 +145,8 @@ def rule_for(
     first, found = restatements[0], [each for each in restatements if each]
     if function in _OF_THE_FIRST:
         return _rule_of_the_first(function, first, args) if first else None
+    if first is Series and function is first.real_class().groupby:
+        return Rule(grouped.groups_of, restates=slice(1))
     if len({Labelled if issubclass(each, Labelled) else each for each in found}) != 1:
         return None
     if function in _PRODUCTS:
@@ -308,7 +312,7 @@ def _is_query(tracer: Tracer, function: Any, args: Args, kwargs: Kwargs) -> bool
         return False
     if function is getattr:
         is_column = (
-            restatement is Frame
+            restatement in (Frame, FrameGroups)
             and class_attribute(restatement.real_class(), str(args[1])) is ABSENT
         )
         is_pure = len(args) == 2 and (is_column or args[1] in _ASKED_ATTRIBUTES)
@@ -392,9 +396,11 @@ def _asked(tracer: Tracer, function: Target, args: Args, kwargs: Kwargs) -> Thin
 def _reads_numbers(function: Target, args: Args) -> bool:
     """Return whether a query's answer would go stale if the numbers changed, unlike a view."""
     if function is operator.getitem:
-        return restatement_in(args[0]) is not Frame or type(args[1]) is not str
+        return restatement_in(args[0]) not in (Frame, FrameGroups) or type(args[1]) is not str
     if function is labelled.numbers_in:
         return restatement_in(args[0]) is Frame
+    if function.__module__ == grouped.__name__:
+        return True
     return function not in (getattr, len, np.asarray) and function.__module__ not in _OWN_MODULES
 
 
@@ -412,6 +418,8 @@ def _label(function: Target, args: Args) -> str:
 def _ask(tracer: Tracer, function: Any, /, *args: Thing) -> Thing:
     real = _real_behind(function)
     has_shadow = real in (labelled.numbers_in, np.asarray) and _hides(tracer, args)
+    if real is grouped.grouping_of and _hides(tracer, args):
+        raise Unsupported("data-type", "the keys of groups have a gradient")
     found = _asked(tracer, real, args, {})
     is_tensor = isinstance(found, Array) and tracer.reader.tensors.unbox(found.real) is not None
     if has_shadow and not is_tensor:

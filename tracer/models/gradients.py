@@ -26,9 +26,10 @@ from pijit.tracer.control import regions
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.entrance import outer_allocations
 from pijit.tracer.heap.storage import store_of
-from pijit.tracer.models import arrays, list_arrays
+from pijit.tracer.models import array_likes, arrays, list_arrays
 from pijit.tracer.models.nested import TracedTrees
 from pijit.tracer.models.overrides import copy_of
+from pijit.tracer.restated.labelled import Frame, Series
 from pijit.tracer.state.kinds import class_of
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.pool_names import Number
@@ -71,6 +72,8 @@ class TracedSweep:
         self._stand_ins: list[tuple[Array, Array]] = []
         self._results: dict[int, Value] = {}  # as they were returned
         self._nodes: list[Node] = []  # of the call
+        self._may_push = False
+        self._numbers: dict[int, Thing] = {}  # of the result's Series and DataFrames, by their ids
         self._depth = 0
         self._linear: Linear
 
@@ -163,6 +166,10 @@ class TracedSweep:
 
         self._tracer.open_sweeps -= 1
         results = self.trees.outline(result).leaves()
+        for leaf in results if self._may_push else ():
+            if array_likes.restatement_in(leaf) in (Series, Frame):
+                self._numbers[id(leaf)] = self._tracer.call(np.asarray, (leaf,))
+        results = [*map(self.numbers_in, results)]
         floats = {id(x): _without_ints(x) for x in results if isinstance(x, Array | Either)}
         if any(map(self._is_of_floats, results)) or (
             self._lists and self._tracer.reader.boxed_inputs
@@ -182,6 +189,9 @@ class TracedSweep:
         if self._weights:
             self._require_direct_use_of_weights()
         return result
+
+    def numbers_in(self, leaf: Any) -> Thing:
+        return self._numbers.get(id(leaf), leaf)
 
     def _unaffected(self, nodes: list[Node]) -> set[Node]:
         """Return those of the earlier nodes that the backward pass of this call can ignore."""
@@ -298,6 +308,7 @@ class TracedSweep:
             raise Unsupported("list", "only a gradient takes a list that was read as an array")
 
     def expect_push(self, tangents: Sequence[Any] | None) -> list[Array]:
+        self._may_push = True
         if tangents:
             self._refuse_lists()
         return [Array(self._value(dx)) for dx in tangents or ()]

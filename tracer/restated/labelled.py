@@ -33,10 +33,13 @@ def numbers_in(real: Any) -> Any:
     return None if array.dtype.hasobject else array
 
 
-def traits_of(real: Any) -> tuple[bool, bool]:
-    """Return whether it has one dtype, and whether it has metadata that results would inherit."""
+def traits_of(real: Any) -> tuple[bool, bool, bool]:
+    """Return its `is_uniform` and `is_writable`, and whether results would inherit metadata."""
+    is_uniform = real.ndim == 1 or len(set(real.dtypes)) == 1
+    may_lend = real.ndim == 2 and is_uniform and not copies_on_write()
+    is_writable = may_lend and np.may_share_memory(real.values, real.values)
     has_metadata = bool(real.attrs) or not real.flags.allows_duplicate_labels
-    return real.ndim == 1 or len(set(real.dtypes)) == 1, has_metadata
+    return is_uniform, is_writable, has_metadata
 
 
 def are_aligned(left: Any, right: Any) -> bool:
@@ -74,6 +77,7 @@ class Labelled(RestatedArray):
         self.array, self.labels, self.label = array, axes, label
         self.is_uniform = True  # all its columns have the array's dtype
         self.is_given = False  # its array is from outside
+        self.is_writable = False  # it is a DataFrame that a write to that array changes
 
     @classmethod
     def from_real(cls, real: Any, lift: Function) -> "Labelled":
@@ -84,7 +88,7 @@ class Labelled(RestatedArray):
             made: Labelled = Series(lift(array), (index,), ask(getattr, real, "name"))
         else:
             made = Frame(lift(array), (index, ask(getattr, real, "columns")))
-        made.is_uniform, has_metadata = ask(traits_of, real)
+        made.is_uniform, made.is_writable, has_metadata = ask(traits_of, real)
         if has_metadata and not is_recorded():
             decline("pandas' attrs and flags are not compiled")
         made.is_given = True
@@ -182,9 +186,7 @@ class Labelled(RestatedArray):
         return _labelled(array.ravel()[ask(numbers_in, places)], found.labels, found.label)
 
     def unwrapped(self) -> Any:
-        if self.is_given and self.ndim == 2 and self.array.flags.writeable:
-            if self.is_uniform and not ask(copies_on_write):
-                decline("the array of a DataFrame may or may not be a copy")
+        if self.is_given and self.ndim == 2 and self.array.flags.writeable and not self.is_writable:
             return self.array.copy("K")
         is_lent = self.is_given or not ask(copies_on_write)
         return self.array if is_lent else np.broadcast_to(self.array, self.shape)
@@ -234,16 +236,16 @@ class Labelled(RestatedArray):
         return self._like(self.array.astype(dtype))
 
     def cumsum(self) -> "Labelled":
-        array = self._floats()
+        array = self.doubles()
         sums = np.where(array != array, 0, array).cumsum(0)
         return self._like(np.where(array != array, np.nan, sums))
 
     def fillna(self, value: Any) -> "Labelled":
-        array = self._floats()
+        array = self.doubles()
         return self._like(np.where(array != array, _number(value), array))
 
     def clip(self, lower: Any = None, upper: Any = None) -> "Labelled":
-        array = self._floats()
+        array = self.doubles()
         if lower is not None and upper is not None and _number(lower) > _number(upper):
             raise ValueError  # pandas swaps them
         array = array if lower is None else np.where(array < _number(lower), lower, array)
@@ -252,7 +254,7 @@ class Labelled(RestatedArray):
         )
 
     def where(self, cond: Any, other: Any = np.nan) -> "Labelled":
-        array = self._floats()
+        array = self.doubles()
         for each in (cond, other):
             if isinstance(each, Labelled) and each.ndim == self.ndim:
                 for axis in range(self.ndim):
@@ -265,7 +267,7 @@ class Labelled(RestatedArray):
         return self._like(np.where(is_kept, array, fill))
 
     def shift(self, periods: int = 1) -> "Labelled":
-        array = self._floats()
+        array = self.doubles()
         if not isinstance(periods, (int, np.integer)):
             decline("shift() is compiled for one count of rows")
         sources = np.arange(len(array)) - periods
@@ -276,7 +278,7 @@ class Labelled(RestatedArray):
     def diff(self, periods: int = 1) -> Any:
         return self.sub(self.shift(periods))
 
-    def _floats(self) -> Any:
+    def doubles(self) -> Any:
         if self._uniform().dtype != np.float64:
             decline("this method is compiled in double precision")
         return self.array
