@@ -189,7 +189,7 @@ def divide(left: Any, right: Any) -> Matrix:
 def times_dense(matrix: Matrix, x: Value) -> Value:
     (height, width), rest = matrix.shape, x.shape[1:]
     dtype = common_dtype(matrix.data, x)
-    own = converted(matrix, dtype)
+    own = matrix.having(el.cast(matrix.data, dtype))
     x = el.cast(conformed(x, (width, *rest)), dtype)
     picked = move.gather(x, own.columns)
     terms = move.reshaped(own.data, own.data.shape + (1,) * len(rest)) * picked

@@ -24,6 +24,7 @@ from pijit.ops.numpy.options import SEQUENCES, as_dtype, as_flag, as_length, as_
 from pijit.ops.numpy.selecting import as_indices
 from pijit.ops.numpy.shapes import run_numbers
 from pijit.ops.numpy.statistics import max_
+from pijit.ops.numpy.ufuncs import if_finite
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.runtime import (
@@ -36,7 +37,7 @@ from pijit.ops.primitives.runtime import (
     size_value,
     static_int,
 )
-from pijit.ops.sparse.arithmetic import add
+from pijit.ops.sparse.arithmetic import NOT_FINITE, add
 from pijit.ops.sparse.conversions import in_format
 from pijit.ops.sparse.entries import (
     CLASSES,
@@ -48,6 +49,7 @@ from pijit.ops.sparse.entries import (
     joined,
     merged,
     note_compressed,
+    summed,
     total_of,
 )
 from pijit.ops.sparse.table import defines, function_named, like, sampled
@@ -153,6 +155,7 @@ def construct(
         is_view = found is arg1 and in_format(found, form).is_view and not as_flag(copy)
         if is_view and form in ("dok", "lil"):
             raise Unsupported("call-form", f"{name}() shares the entries of another")
+        found = summed(found) if found is arg1 and found.format == "coo" != form else found
         found = replace(found, kind=kind, is_view=is_view)
         is_kept = dtype is None or as_dtype(dtype) == found.data.dtype
         return found if is_kept else converted(found, as_dtype(dtype))
@@ -173,6 +176,7 @@ def construct(
     else:
         raise Unsupported("call-form", f"{name}() is not compiled with these arguments")
     is_converted = len(indices) == 1 and form in ("csc", "csr")
+    found = summed(found) if is_converted else found
     return replace(found, is_view=not (is_converted or as_flag(copy)), is_exact=form != "dia")
 
 
@@ -303,7 +307,8 @@ def kron(A: Any, B: Any, format: str | None = None) -> Matrix:
     rows = outer_of(el.add, a.rows * b.shape[0], b.rows)
     columns = outer_of(el.add, a.columns * b.shape[1], b.columns)
     shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
-    return Matrix(a.kind, outer_of(el.multiply, a.data, b.data), rows, columns, shape)
+    data = if_finite(outer_of(el.multiply, a.data, b.data), NOT_FINITE)
+    return Matrix(a.kind, data, rows, columns, shape)
 
 
 @defines("kronsum")

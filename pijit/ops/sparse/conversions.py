@@ -20,7 +20,7 @@ from pijit.ops.sparse.entries import (
     FORMATS,
     Matrix,
     converted,
-    merged,
+    summed,
     to_dense,
 )
 from pijit.ops.sparse.table import defines, like, sampled
@@ -67,7 +67,8 @@ for _form in FORMATS:
 def astype(matrix: Matrix, dtype: DTypeArg, copy: Flag = True) -> Matrix:
     if not as_flag(copy) and as_dtype(dtype) == matrix.data.dtype:
         return matrix
-    return converted(merged(matrix) if as_dtype(dtype).kind in "biu" else matrix, as_dtype(dtype))
+    found = converted(matrix, as_dtype(dtype))
+    return found if found.data.dtype == matrix.data.dtype else summed(found)
 
 
 @defines(".T", ".transpose")

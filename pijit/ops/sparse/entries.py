@@ -21,7 +21,7 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.library import results
 from pijit.ops.primitives.ordering import stable_order
 from pijit.ops.primitives.reductions import cumsum, reduce_sum
-from pijit.ops.primitives.runtime import as_size, defer_unless, require, size_value
+from pijit.ops.primitives.runtime import as_size, defer_unless, ensure, require, size_value
 from pijit.ops.primitives.sparse_systems import distinct
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
@@ -106,6 +106,10 @@ def is_factors_class(kind: object) -> bool:
     return kind is getattr(sys.modules.get("scipy.sparse.linalg"), "SuperLU", Factors)
 
 
+def is_operator_class(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("scipy.sparse.linalg"), "LinearOperator", ()))
+
+
 def as_constant(x: Value) -> Value:
     """Mark an array as having no gradient, so that a sparse matrix need not keep its zeros."""
     current().known[as_constant, x] = True
@@ -155,10 +159,25 @@ def total_of(x: Value) -> Value:
 
 
 def converted(matrix: Matrix, dtype: DType) -> Matrix:
-    """Return a copy of another dtype. Entries add up first, unless all are floats."""
-    if matrix.data.dtype != dtype and not (matrix.data.type.is_inexact and dtype.kind in "fc"):
-        matrix = matrix if matrix.format == "coo" else merged(matrix)
-    return matrix.having(el.cast(matrix.data, dtype))
+    """Return a copy of another dtype, or leave that to SciPy if it matters when entries add up."""
+    own, found = matrix.data.dtype, matrix.having(el.cast(matrix.data, dtype))
+    rounds = dtype.kind in "biu" and not np.can_cast(own, dtype)
+    if not (rounds or (matrix.format == "coo" and _saturates(own) and own != dtype)):
+        return found
+    found, slots = _merged(found)
+    added_first = el.cast(move.tally(slots, found.count, matrix.data), dtype)
+    ensure(el.equal(found.data, added_first), "repeated sparse entries change their dtype")
+    return found
+
+
+def _saturates(dtype: DType) -> bool:
+    """Return whether a sum of a few such numbers may be out of their range."""
+    return dtype.itemsize < 4
+
+
+def summed(matrix: Matrix) -> Matrix:
+    """Add up repeated entries where SciPy does. For most dtypes that can wait."""
+    return merged(matrix) if _saturates(matrix.data.dtype) else matrix
 
 
 def joined(parts: Sequence[Matrix], shape: tuple[Dim, Dim]) -> Matrix:

@@ -28,6 +28,8 @@ from pijit.ops.sparse.table import AT_RESULTS, defines, sampled
 
 Count = Int | None
 
+ITERATIVE = ("bicgstab", "cg", "gmres")
+
 
 def _call(name: str) -> str:
     position = current().position
@@ -209,7 +211,7 @@ def _at_solution(
     return x, with_kind(info, Kind.PYTHON)
 
 
-for _method in ("bicgstab", "cg", "gmres"):
+for _method in ITERATIVE:
     defines(_method)(functools.partial(_iterative, _method))
     AT_RESULTS[_method] = functools.partial(_at_solution, _method)
 

@@ -20,7 +20,7 @@ from pijit.ops.numpy.operands import is_weak
 from pijit.ops.numpy.options import as_dtype
 from pijit.ops.numpy.registry import require_fit
 from pijit.ops.primitives.runtime import unknown_errors
-from pijit.ops.sparse.entries import Legacy, Matrix, converted, is_sparse_class
+from pijit.ops.sparse.entries import Legacy, Matrix, converted, is_sparse_class, summed
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -98,8 +98,10 @@ def like(sample: Any, matrix: Matrix) -> Matrix:
     """Return a new matrix with these entries, of the sample's class and dtype."""
     if not is_sparse_class(type(sample)) or sample.ndim != 2:
         raise Unsupported("data-type", "sparse arrays are compiled with two axes")
+    matrix = converted(matrix, as_dtype(sample.dtype))
+    matrix = summed(matrix) if matrix.format == "coo" != sample.format else matrix
     is_exact = matrix.is_exact and sample.format in ("coo", "csc", "csr")
-    return converted(replace(matrix, kind=type(sample), is_exact=is_exact), as_dtype(sample.dtype))
+    return replace(matrix, kind=type(sample), is_exact=is_exact)
 
 
 def dense_like(sample: object, value: Value) -> Value | Legacy:
