@@ -9,7 +9,7 @@ from pijit._transforms.implicit import implicit
 from pijit._transforms.ode import replacements as _odes  # noqa: F401 - it registers itself
 from pijit._transforms.overrides import checkpoint, custom_jvp, custom_vjp, stop_gradient
 from pijit._transforms.reverse import grad, value_and_grad, vjp
-from pijit._transforms.solvers import integrals, optima, samples, zeros  # noqa: F401 - likewise
+from pijit._transforms.solvers import integrals, operators, optima, samples, zeros  # noqa: F401 - likewise
 from pijit.autograd.modes import no_grad
 from pijit.autograd.nodes import FunctionNode
 from pijit.autograd.tensor import Tensor

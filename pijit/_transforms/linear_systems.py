@@ -50,7 +50,8 @@ class Origin(NamedTuple):
     """This names the library's call that found a solution, and judges Newton's step from there."""
 
     label: str
-    accepts: Callable[[Vector], Any]
+    accepts: Callable[[Vector, Vector], Any]  # it takes the step and the residual
+    is_linear: bool = False
 
 
 def solver(linearised: Linearised, x: Vector, eps: float, origin: Origin | None = None) -> Product:
@@ -64,15 +65,22 @@ def solver(linearised: Linearised, x: Vector, eps: float, origin: Origin | None 
     make = _dense if x.size <= LARGEST_DENSE else _iterative
     inverse, rough_inverse = make(product, x, eps)
     step, is_regular = inverse(residual, False, eps**0.25)
-    is_root = (
-        origin.accepts(step) if origin else _largest(step) <= eps**0.25 * _largest(x) + eps**0.5
-    )
+    if origin:
+        is_root = origin.accepts(step, residual)
+    else:
+        is_root = _largest(step) <= eps**0.25 * _largest(x) + eps**0.5
     unsolved, singular = _OF_A_LIBRARY if origin else _OF_IMPLICIT
     label = origin.label if origin else None
     step = np.where(is_root, step, 0)
     here = rough_inverse(product(step, False))
     there = rough_inverse(linearised(x - step)[1](step, False))
     is_regular &= _largest(there - here) <= _largest(here) / 4
+
+    def step_at(point: Vector) -> Vector:
+        return inverse(linearised(point)[0], False, eps**0.25)[0]
+
+    if not (origin and origin.is_linear) and is_root & is_regular:
+        is_root = ~_meets_a_jump(step_at, x, step, eps)
 
     def solve(b: Vector, is_transposed: bool) -> Vector:
         found, is_solved = inverse(b, is_transposed, eps**0.8)
@@ -84,6 +92,44 @@ def solver(linearised: Linearised, x: Vector, eps: float, origin: Origin | None 
         return np.where(is_needed, found + zero, 0).astype(x.dtype)
 
     return solve
+
+
+def _meets_a_jump(step_at: Callable[[Vector], Vector], x: Vector, step: Vector, eps: float) -> Any:
+    """Return whether Newton's steps, of which `step` is the first, stall at a jump of the residual.
+
+    Towards a smooth root they shrink until only rounding is left. At a jump they go to and fro.
+    """
+    size, length = _largest(x), _largest(step)
+    least = eps**0.75 * (size + length)
+    goes_on = length > least
+    if not goes_on and x.size <= LARGEST_DENSE:  # `x` may be right on a jump, as `sign` is at 0
+        step = ((least / 4 + eps**4) * _noise(x, 0)).astype(x.dtype)
+        length, goes_on = np.full_like(length, np.inf)[()], np.True_
+    while goes_on:
+        x, before = x - step, length
+        step = step_at(x)
+        length = _largest(step)
+        goes_on = (length > least) & (length < before / 2)
+    return _largest(step) > least and ~_is_noisy(step_at, x, step, eps ** (1 / 3) * size, eps)
+
+
+def _is_noisy(
+    step_at: Callable[[Vector], Vector], x: Vector, step: Vector, reach: Any, eps: float
+) -> Any:
+    """Return whether a residual is rough enough behind `x` to explain a step that does not shrink.
+
+    Rounding errors and those of an inner solver recur within `reach`. Beside a jump all is smooth.
+    """
+    length = _largest(step)
+    reach = reach + np.minimum(16 * length, eps**0.5)
+    distance = first = np.minimum(0.3, reach / length / 4)  # in steps
+    bend, is_rough = np.zeros_like(x), np.False_
+    while distance * length <= reach and not is_rough:
+        nearer, bend = bend, step_at(x + distance * step) - (1 + distance) * step
+        # Curvature makes the bend four times as large at twice the distance.
+        is_rough = (distance > first) & (_largest(bend - 4 * nearer) > length / 16)
+        distance = 2 * distance
+    return is_rough
 
 
 def refuse_if(condition: Any, reason: str, advice: str, label: str | None = None) -> Any:

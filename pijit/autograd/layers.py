@@ -1,4 +1,4 @@
-"""The recorder follows SciPy's interpolants and frozen distributions, as a trace does.
+"""The recorder follows SciPy's interpolants, constraints, operators and frozen distributions.
 
 So those objects are SciPy's own, and may hold Tensors until the differentiated call ends.
 """
@@ -31,6 +31,8 @@ _FOLLOWED = re.compile(
     | scipy\.interpolate\._(bsplines|cubic|interpolate|polyint|rgi)\.
     | scipy\.interpolate\._fitpack_impl\.spl(anti)?der
     | scipy\.interpolate\._fitpack2\.(RectBivariateSpline|BivariateSpline\.ev)
+    | scipy\.optimize\._constraints\.(Bounds|\w+Constraint)
+    | scipy\.sparse\.linalg\._interface\.(?!LinearOperator$)
     | scipy\.stats\._distn_infrastructure\.rv_(\w*frozen|generic\.(__call__|freeze))
     | scipy\.stats\._\w+_distns\.\w+\._get_support
     | scipy\.stats\._multivariate\.(_PSD|_pinv_1d|_eigvalsh_to_eps|_squeeze_output)

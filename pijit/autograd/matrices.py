@@ -36,9 +36,9 @@ from pijit.autograd.storage import data_of
 from pijit.autograd.tensor import Tensor, unboxed
 from pijit.ops.numpy.registry import name_of
 from pijit.ops.sparse import indexing, table
-from pijit.ops.sparse.entries import (
-    is_sparse_class,
-)
+from pijit.ops.sparse.entries import is_operator_class, is_sparse_class
+
+ON_OPERATORS: dict[str | None, Function] = {}  # the solvers, by name, for a `LinearOperator`
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "matmul", "pow")
 _OTHER_OPERATORS = "abs contains delitem eq ge getitem gt le lt ne neg setitem".split()
@@ -146,6 +146,8 @@ def called(function: Any, args: Arguments, kwargs: Keywords) -> object:
     if name == "LinearOperator":  # which tries its function out, for the dtype
         with no_grad():
             return function(*args, **kwargs)
+    if name in ON_OPERATORS and is_operator_class(type(args[0] if args else kwargs.get("A"))):
+        return ON_OPERATORS[name](function, *args, **kwargs)
     if args and is_matrix(args[0]) and getattr(type(args[0]), name_of(function), None) is function:
         name = name_of(function)
         name = name if name[0] == "_" and hasattr(operator, name) else f".{name}"

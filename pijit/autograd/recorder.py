@@ -332,7 +332,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     for (module, name), replacement in REPLACED.items():
         if module in sys.modules and target is getattr(sys.modules[module], name):
             return functools.partial(array_likes.call_replaced, replacement, target)
-    if getattr(function, "__module__", None) in FOLLOWED_MODULES:
+    if getattr(function, "__module__", None) in FOLLOWED_MODULES and not isinstance(inner, type):
         return variant(inner)
     if layers.is_followed(inner):
         is_class = isinstance(inner, type)

@@ -11,18 +11,21 @@ from pijit.bprop.adjoints import active_values
 from pijit.ir.analysis import all_nodes, pruned
 from pijit.ir.cloning import Copies, copied
 from pijit.ir.graph import Effect, Graph, Node, Position, Value
+from pijit.ops.primitives import elementwise as el
 
+ROUNDING = (el.ceil, el.floor, el.floor_divide, el.rint, el.sign, el.trunc)
 # This is cleared while pijit takes derivatives for a purpose of its own.
 IS_ASKED_FOR = ContextVar("pijit asked for", default=True)
 
 
 def first_cut(nodes: Sequence[Node], active: set[Value]) -> Node | None:
-    """Return the first node that makes only bools or integers of an active value.
+    """Return the first node that makes only bools or whole numbers of an active value.
 
     Nodes that take a derivative have none, since a slope may well be constant in parts.
     """
     for node in () if any(node.is_backward for node in all_nodes(nodes)) else all_nodes(nodes):
         is_discrete = node.outputs and not any(value.type.is_inexact for value in node.outputs)
+        is_discrete = is_discrete or node.primitive in ROUNDING
         if is_discrete and not (node.regions or active.isdisjoint(node.inputs)):
             return node
     return None

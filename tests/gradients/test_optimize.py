@@ -158,6 +158,19 @@ def by_minimize_scalar(**options):
     return lambda p: (fit := optimize.minimize_scalar(on_a_line, args=(p,), **options)).x + fit.fun
 
 
+def budget(p):
+    return {"type": "eq", "fun": lambda x, total: x.sum() - total, "args": (p[1],)}
+
+
+def constrained(constraints, method=None, bounds=None, objective=bowl):
+    def f(p):
+        limits = {"constraints": constraints(p), "bounds": bounds and bounds(p)}
+        fit = optimize.minimize(objective, [0.4, 0.4], p, method, tol=1e-13, **limits)
+        return fit.x[0] + 2 * fit.x[1] + fit.fun
+
+    return f
+
+
 def ceiling(p):
     return [(None, None), (0, p[0])]
 
@@ -176,6 +189,11 @@ def ceiling(p):
     value_and_grad=lambda p: optimize.minimize(
         pijit.value_and_grad(bowl), P, p, jac=True, tol=1e-12
     ).x[0],
+    equation=constrained(budget),
+    equation_and_bound=constrained(budget, bounds=ceiling),
+    trust_constr=constrained(budget, "trust-constr"),
+    inequalities=constrained(lambda p: {"type": "ineq", "fun": lambda x: [p[0] - x @ x, x[0] + 5]}),
+    linear_constraint=constrained(lambda p: optimize.LinearConstraint([1, p[0]], 2 * p[1])),
     brent=by_minimize_scalar(tol=1e-12),
     bounded=by_minimize_scalar(bounds=(-3, 3), options={"xatol": 1e-10}),
     held_scalar=lambda p: optimize.minimize_scalar(on_a_line, None, (p[0], 3), (p,)).fun,
@@ -195,6 +213,7 @@ def ceiling(p):
     series=fit_of_a_series(decay),
     curve_fit_in_full=by_curve_fit(lambda p: {"full_output": True}, lambda t, a, b: decay(t, a, b)),
 )
+@pytest.mark.filterwarnings("ignore:delta_grad == 0")
 def test_minima(f, way):
     assert_both_modes(f, way, P, 2e-4, 3e-3)
 
@@ -203,6 +222,10 @@ def test_minima(f, way):
     "f",
     [
         lambda p: optimize.minimize(untraceable(bowl), P, p, bounds=ceiling(p), tol=1e-12).fun,
+        constrained(lambda p: optimize.NonlinearConstraint(lambda x: p[1] * x @ x, 0, p[0])),
+        in_the_long_run(
+            constrained(budget, None, lambda p: optimize.Bounds(0, p[0]), untraceable(bowl))
+        ),
         in_the_long_run(lambda p: optimize.fsolve(untraceable(balance), P, p)[0]),
         in_the_long_run(by_curve_fit(lambda p: {"p0": P}, untraceable(decay))),
         fit_of_columns(untraceable(decay)),
@@ -222,6 +245,7 @@ def test_calls_that_cpython_makes(f):
         bracketed(optimize.brentq),
         in_the_long_run(minimised("L-BFGS-B", ceiling, jac=bowl_slope)),
         in_the_long_run(by_curve_fit()),
+        in_the_long_run(constrained(budget)),
         in_the_long_run(lambda p: optimize.fsolve(untraceable(balance), P, p)[0]),
     ],
 )
@@ -237,12 +261,40 @@ def test_a_minimum_just_inside_a_bound_is_free():
     assert [slope(1 + 1e-5), slope(1 - 1e-5)] == pytest.approx([1, 0])
 
 
+@pytest.mark.parametrize(
+    "residual",
+    [
+        lambda x, p: (1e7 + np.sin(x)) - 1e7 - p,
+        in_the_long_run(lambda x, p: x + (1e7 + x / 30) - 1e7 - p),
+        in_the_long_run(lambda x, p: optimize.bisect(lambda y: y - x, -2, 2, xtol=1e-7) - p),
+    ],
+)
+def test_a_noisy_residual_is_not_taken_for_a_jump(residual):
+    slope = pijit.grad(lambda p: optimize.brentq(residual, -1, 1.5, p), fullgraph=True)
+    assert all(0.9 < slope(p) < 1.2 for p in np.linspace(0.2, 0.5, 60))
+
+
 def median(penalty):
     return lambda p: optimize.minimize_scalar(lambda x: abs(x - DAYS - p[0]).sum() + penalty(x)).x
 
 
 def root_at_a_jump(wrap):
     return lambda p: optimize.brentq(wrap(lambda x: x + (5 if x > p[0] else -5)), -2, 2)
+
+
+def root_at_a_small_jump(height, wrap=lambda f: f, **options):
+    def f(p):
+        residual = wrap(lambda x: np.expm1(x - P[0]) + height * np.sign(x - p[0]))
+        return optimize.root_scalar(residual, **options).root
+
+    return f
+
+
+def minimum_beside_a_jump(p):
+    def penalised(x):
+        return (x - P[0] + 2e-4) ** 2 + (1.0 if x < p[0] else 0.0)
+
+    return optimize.minimize_scalar(penalised, bounds=(0, 3), options={"xatol": 1e-9}).x
 
 
 def minimum_at_a_jump(wrap):
@@ -268,9 +320,15 @@ UNSOLVED, SINGULAR = "has not converged", "singular"
             lambda p: optimize.brentq(lambda x: 1e4 * (x - P[0]) + np.sign(x - p[0]), -9, 9),
             UNSOLVED,
         ),
+        (root_at_a_small_jump(1e-10, bracket=(0, 3)), UNSOLVED),
         *(
             in_the_long_run(*each)
             for each in [
+                (root_at_a_small_jump(1e-8, untraceable, bracket=(0, 3)), UNSOLVED),
+                (root_at_a_small_jump(1e-8, bracket=(0, 3), method="bisect", xtol=1e-5), UNSOLVED),
+                (root_at_a_small_jump(1e-5, x0=1.0, xtol=1e-4), UNSOLVED),
+                (lambda p: optimize.newton(lambda x: x - P[0] + np.sign(x - p[0]), P[0]), UNSOLVED),
+                (minimum_beside_a_jump, UNSOLVED),
                 (lambda p: optimize.brentq(lambda x: x / 9 + np.sign(x - p[0]), -1, 2), UNSOLVED),
                 (lambda p: optimize.fsolve(lambda x: x * x + p[0], 1.0)[0], "converged"),
                 (lambda p: optimize.brentq(lambda x: (x - p[0]) ** 3, 0, 2, maxiter=999), SINGULAR),
@@ -281,7 +339,7 @@ UNSOLVED, SINGULAR = "has not converged", "singular"
                 (lambda p: integrate.quad(untraceable(lambda x: x < p[0]), 0, 1)[0], "traced"),
                 (median(lambda x: x * x / 9), UNSOLVED),
                 (median(lambda x: 0), f"{UNSOLVED}|{SINGULAR}"),
-                (minimised("SLSQP", constraints={"type": "eq", "fun": np.sum}), "constraints"),
+                (constrained(lambda p: [budget(p), budget(2 * p)]), f"{UNSOLVED}|{SINGULAR}"),
                 (by_curve_fit(lambda p: {"nan_policy": "omit"}), "nan_policy"),
                 (
                     lambda p: optimize.minimize(bowl, P, p, "L-BFGS-B").hess_inv.todense()[0, 0],

@@ -244,6 +244,16 @@ def test_a_transform_hands_back_real_matrices():
         "import pandas; r = spsolve(K, pandas.Series(V) * x[0]), sparse.csr_matrix(B).sum(1).A1",
         "ilu = linalg.spilu(K) :: M = linalg.LinearOperator((4, 4), ilu.solve) :: "
         "r = linalg.gmres(K, b, M=M, rtol=1e-12, callback=[].append, callback_type='x')",
+        "F = linalg.LinearOperator((4, 4), lambda v: S @ v + x[0] * v.sum()) :: "
+        "r = linalg.cg(F, b, rtol=1e-12, M=diags(1 / S.diagonal()))",
+        in_the_long_run(
+            "F = linalg.aslinearoperator(K); G = linalg.LinearOperator((4, 4), lambda v: 1j * v) "
+            ":: r = linalg.gmres(x[0] * F.T @ F + G, b, rtol=1e-12)[0].imag"
+        ),
+        in_the_long_run(
+            "F = linalg.LinearOperator((4, 4), lambda v: id(v) and K @ v) :: "
+            "r = linalg.bicgstab(A=F, b=V, x0=b, rtol=1e-12)"
+        ),
         in_the_long_run(
             "C = OUT.copy(); C.data = x[:9] :: D = C.T @ C; D *= x[0]; D[0, 0] = x[2] :: r = D"
         ),
@@ -263,6 +273,7 @@ FREE = "D = diags([1.0, -1.0], offsets=[0, 1], shape=(3, 4)); N = csc(D.T @ diag
         ("r = linalg.spsolve(diags(x[:4]).tocsc(), b)", r"spsolve\(\) at .*:4.*singular"),
         (f"{FREE} :: r = linalg.spsolve(N + diags([3e-16, 0, 0, 0]), b)", "singular"),
         ("r = linalg.cg(S, b, maxiter=1)", r"cg\(\) at .*:4.*did not converge"),
+        ("r = linalg.cg(linalg.aslinearoperator(S), b, maxiter=1)", r"cg\(\) .*not converged"),
         ("r = linalg.eigsh(sparse.kron(eye(3), S, 'csr'), 1)[0]", "repeated"),
         ("r = linalg.spilu(K).solve(b)", "cannot differentiate"),
         ("C = B.T; B.indices[0] = 2; r = C", "changed"),
@@ -292,6 +303,9 @@ def test_what_has_no_derivative_is_refused(code, message):
         "r = linalg.cg(S, b, maxiter=1)",
         "r = diags([1, -2], offsets=[0, 1], shape=(4, 4)) @ V",
         "r = (diags(x[:4]) + A - A) @ (V + np.array([0, np.inf, 0, 0]))",
+        "r = sparse.kron(x[:4].reshape(2, 2), diags([np.inf, 1, 1]), 'csr')",
+        "r = (5 * A).astype(int), coo((5 * A).tocsr(), dtype=int)",
+        "E = coo((x > -9, (ROWS, COLUMNS))); r = E * 0.5, E.tocsr().tocoo() * 0.5, csr(E) @ V",
         "r = B[4, 0]",
         "y = x * 1; C = coo((y, (ROWS, COLUMNS))); D = C.tocsr(); y[0] = 5; r = C.T, D, C @ V",
     ],

@@ -127,6 +127,18 @@ def test_an_error_reaches_the_handler_after_the_writes_before_it():
     assert_close(*outs, 1e-11)
 
 
+def test_scipy_itself_answers_a_nan():
+    def f(p):
+        def holed(x):
+            return x - p[0] if abs(x - 2) > 1.5 else np.nan
+
+        return optimize.root_scalar(holed, bracket=(0, 4)).flag, optimize.brentq(holed, 0, p[1] * 4)
+
+    with pytest.raises(ValueError, match="is NaN; solver cannot continue"):
+        on_numpy(pijit.jit, f)(P)
+    assert on_numpy(pijit.jit, f)(P - [0.4, 0]) == f(P - [0.4, 0])
+
+
 @quick_ways
 def test_a_warning_comes_once_from_the_users_line(way):
     def f(p):

@@ -22,7 +22,7 @@ Model: TypeAlias = Callable[[Tracer, Any, Args, dict[str, Thing]], Thing]
 F = TypeVar("F", bound=Target)
 
 _MODELS: dict[Hashable, Model] = {}
-_LAZY = ("scipy.interpolate", "scipy.stats")  # each has a module in `scipy`
+_LAZY = ("scipy.interpolate", "scipy.optimize", "scipy.stats")  # each has a module in `scipy`
 _NAMES: set[str] = set()  # the last parts of the dotted names
 
 

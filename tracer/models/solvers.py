@@ -25,8 +25,6 @@ from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.deopt import resumption
 from pijit.tracer.models import overrides
 from pijit.tracer.models.array_likes import is_array_like, restatement_in
-from pijit.tracer.models.attributes import load_attribute
-from pijit.tracer.models.registry import dotted_name
 from pijit.tracer.restated.labelled import Labelled
 from pijit.tracer.state.kinds import class_of, is_sequence
 from pijit.tracer.state.values import (
@@ -45,9 +43,6 @@ from pijit.tracer.state.values import (
     Text,
     Thing,
 )
-
-# These classes' objects reach a solver as copies, which are made from these attributes.
-_COPIED = {"scipy.optimize._constraints.Bounds": ("lb", "ub", "keep_feasible")}
 
 
 class Site(NamedTuple):
@@ -70,6 +65,13 @@ class Fields(NamedTuple):
 
     kind: str
     items: dict[str, Any]
+
+
+class Made(NamedTuple):
+    """This stands for an object that is made anew for a solver, from these named arguments."""
+
+    kind: str  # as `pkgutil.resolve_name` takes it
+    parts: dict[str, Any]
 
 
 @dataclass(eq=False)
@@ -132,7 +134,7 @@ def solved(tracer: Tracer, site: Site, arguments: Thing, like: Thing) -> Thing:
     if tracer.reader.is_resident:
         raise Unsupported("opaque-call", f"{site.name}() takes no arrays on a device")
     call = SolverCall(site.name)
-    text = f"named({site.solver!r})(**{_spelt(tracer, call, tracer.as_dict(arguments))})"
+    text = f"quickened({site.solver!r})(**{_spelt(tracer, call, tracer.as_dict(arguments))})"
     like = tracer.reader.force_all(like)
     wanted = [*_fields(tracer, like, "result", "the result")]
     known = [each for each in wanted if None not in each.type.shape]
@@ -157,6 +159,8 @@ def _spelt(tracer: Tracer, call: SolverCall, thing: Any) -> str:
         return repr(tracer.concrete(thing))
     if isinstance(thing, Rows):
         return f"list({call.operand(value_of(tracer, thing))})"
+    if isinstance(thing, Made):
+        return f"named({thing.kind!r})(**{_spelt(tracer, call, thing.parts)})"
     if is_sequence(thing):
         items = tuple_text(_spelt(tracer, call, each) for each in thing)
         return f"list({items})" if kind is list else items
@@ -165,9 +169,6 @@ def _spelt(tracer: Tracer, call: SolverCall, thing: Any) -> str:
         return f"{{{', '.join(pairs)}}}"
     if isinstance(thing, type) and thing.__module__.startswith("scipy."):
         return f"named('{thing.__module__}:{thing.__qualname__}')"
-    if names := _COPIED.get(dotted_name(kind)):
-        parts = {name: load_attribute(tracer, thing, name) for name in names}
-        return f"{_spelt(tracer, call, kind)}(**{_spelt(tracer, call, parts)})"
     raise Unsupported("opaque-call", f"a solver is given a {kind.__name__} that cannot be traced")
 
 

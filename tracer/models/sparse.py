@@ -33,6 +33,7 @@ from pijit.ops.sparse.entries import (
     as_constant,
     as_matrix,
     is_factors_class,
+    is_operator_class,
     is_sparse_class,
     merged,
 )
@@ -58,6 +59,9 @@ from pijit.tracer.state.values import (
     Unopened,
 )
 
+ON_OPERATORS: dict[str, Model] = {}  # for the solvers, by name, when given a `LinearOperator`
+_ORDERED = (".dot", ".toarray", "__matmul__", "__mul__")  # whose results may be in Fortran's order
+
 
 def is_sparse(thing: Thing) -> bool:
     """Return whether the thing is a sparse matrix or a factorisation of one."""
@@ -75,9 +79,16 @@ def model_for(real: object) -> Model | None:
     """Return the model of a function or a class of `scipy.sparse`, if it has one."""
     is_method = is_factors_class(getattr(real, "__objclass__", None))
     name = f".{getattr(real, '__name__', '')}" if is_method else table.function_name(real)
-    if name not in table.OPERATIONS:
+    if name is None or name not in table.OPERATIONS:
         return None
-    return lambda tracer, target, args, kwargs: _operation(tracer, str(name), args, kwargs)
+
+    def model(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) -> Thing:
+        first = args[0] if args else kwargs.get("A")
+        if name in ON_OPERATORS and is_operator_class(class_of(tracer.reader.force(first))):
+            return ON_OPERATORS[name](tracer, target, args, kwargs)
+        return _operation(tracer, name, args, kwargs)
+
+    return model
 
 
 def has_attribute(owner: Thing, name: str) -> bool:
@@ -132,9 +143,8 @@ def _operation(tracer: Tracer, name: str, args: Args, kwargs: Kwargs) -> Thing:
     if given and found is given[0]:
         return first
     if not isinstance(found, Matrix | Factors):
-        is_turned = name == ".toarray" and given[0].format == "csc"
-        is_turned |= name in ("__matmul__", "__mul__") and not isinstance(given[0], Matrix)
-        return _dense(tracer, found, is_turned)
+        has_order = name in _ORDERED and isinstance(found, Value) and found.ndim == 2
+        return _dense(tracer, found, has_order and np.isfortran(table.sampled(name, *given)))
     made = call.stand_in(found, args, kwargs)
     return Method(vars(made.stands_for)["solve"], made) if name == "factorized" else made
 

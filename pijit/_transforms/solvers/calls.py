@@ -6,6 +6,7 @@ whose callbacks run natively. The functions here serve the recorder, where a cal
 
 import functools
 import inspect
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from pijit._support.contents import holds_floats
 from pijit._support.errors import WouldRaise
 from pijit._support.trees import map_leaves
 from pijit._transforms.sweeps import Arguments, Function
-from pijit.autograd import recorder
+from pijit.autograd import matrices, recorder
 from pijit.autograd.custom_rules import is_inexact
 from pijit.autograd.cuts import noting_compared
 from pijit.autograd.dead_ends import dead_end
@@ -28,11 +29,13 @@ from pijit.autograd.storage import plain_copy
 from pijit.autograd.tensor import Tensor, is_tensor, needs_gradient
 from pijit.ir.graph import Position
 from pijit.ops.primitives.solvers import ADVICE, compiled
+from pijit.ops.sparse.solvers import ITERATIVE
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import overrides
+from pijit.tracer.models import overrides, sparse
 from pijit.tracer.models import solvers as traced
 from pijit.tracer.models.registry import handles, register_names
 from pijit.tracer.models.solvers import Fields as Fields
+from pijit.tracer.models.solvers import Made as Made
 from pijit.tracer.models.solvers import Shaped as Shaped
 from pijit.tracer.models.solvers import Site as Site
 from pijit.tracer.state.values import Args, Kwargs, Thing
@@ -55,6 +58,17 @@ def replaces(module: str, names: str) -> Callable[[Replacement], Replacement]:
         return replacement
 
     return enter
+
+
+def replaces_on_operators(replacement: Replacement) -> Replacement:
+    """Enter a function that stands in for the iterative solvers if they get a `LinearOperator`."""
+    recorder.FOLLOWED_MODULES.add(replacement.__module__)
+    for name in ITERATIVE:
+        sparse.ON_OPERATORS[name] = functools.partial(_traced, "scipy.sparse.linalg", replacement)
+        matrices.ON_OPERATORS[name] = functools.partial(
+            _recorded, "scipy.sparse.linalg", replacement
+        )
+    return replacement
 
 
 def _traced(
@@ -133,10 +147,17 @@ def solved(site: Site, arguments: Given, like: object) -> Any:
     is left, and CPython makes the call again.
     """
     plain = LIFTING.outline(arguments).mapped(is_tensor, plain_copy)
+    plain = {name: _made(each) for name, each in plain.items()}
     result = compiled(f"named({site.solver!r})(**given)", "given", users_position())(plain)
     if not (active := _active_in(arguments)):
         return result
     return _refusing(result, "the result", site.label, active)
+
+
+def _made(thing: Any) -> object:
+    if type(thing) is list:
+        return [*map(_made, thing)]
+    return pkgutil.resolve_name(thing.kind)(**thing.parts) if isinstance(thing, Made) else thing
 
 
 def _active_in(things: object) -> list[Tensor]:

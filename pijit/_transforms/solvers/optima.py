@@ -1,7 +1,4 @@
-"""These stand in for the minimisers and the fits of `scipy.optimize`.
-
-At a minimum the slope is zero, except in the unknowns that a bound holds, which equal that bound.
-"""
+"""These stand in for the minimisers and the fits of `scipy.optimize`."""
 
 from __future__ import annotations  # which the tracer then need not evaluate
 
@@ -9,59 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from pijit._transforms.reverse import vjp
 from pijit._transforms.solvers import calls
-from pijit._transforms.solvers.calls import Fields, Given, Shaped, Site, constant, replaces, solved
+from pijit._transforms.solvers.calls import (
+    Fields,
+    Given,
+    Made,
+    Shaped,
+    Site,
+    constant,
+    replaces,
+    solved,
+)
+from pijit._transforms.solvers.conditions import Constraint, Minimum, at_minimum
 from pijit._transforms.solvers.shared import (
     RESULT,
     as_start,
     bound,
     extra_arguments,
     require_silence,
-    slack_of,
     without_derivative,
-    zero_of,
 )
 
 _UNBOUNDED = ("bfgs", "cg", "dogleg", "newton-cg", "trust-exact", "trust-krylov", "trust-ncg")
+_CONSTRAINED = ("", "cobyla", "cobyqa", "slsqp", "trust-constr")  # the others only warn
 _COUNTS = {"success": False, "nfev": 0, "message": str}
-
-
-def _minimum(site: Site, objective: Any, x: Any, way: Any, has_converged: Any, bounds: Any) -> Any:
-    """Return the minimum `x` with its derivatives. `way` is how far each unknown has come."""
-
-    def slope(x: Any) -> Any:
-        height, pull_back = vjp(lambda x: np.sum(objective(x), dtype=float), x)
-        # Reading the height ties the slope to what only moves a jump, so a minimum at one raises.
-        return pull_back(1.0)[0] * np.where(np.isnan(height), np.nan, 1.0)
-
-    slack = slack_of(np.max(np.abs(x)), has_converged, np.max(way))
-    if bounds is None:
-        return zero_of(site, slope, x, lambda step: np.max(np.abs(step)) <= slack)
-    low, high = constant(bounds[0]), constant(bounds[1])
-    is_low = x - low <= high - x
-    nearest = np.where(is_low, low, high)
-    is_near = np.abs(x - nearest) <= slack_of(np.abs(x), has_converged, way)
-    # Some methods stop short of a bound. The slope on the bound itself tells if that holds.
-    push = constant(slope(np.where(is_near, nearest, x)[()]))
-    is_low = np.where(low == high, push >= 0, is_low)
-    is_held = is_near & np.where(is_low, push >= 0, push <= 0)
-    edge = np.where(is_held, np.where(is_low, bounds[0], bounds[1]), 0.0)
-
-    def residual(x: Any) -> Any:
-        return np.where(is_held, x - edge, slope(np.where(is_held, edge, x)[()]))
-
-    def accepts(step: Any) -> Any:
-        stays_inside = (low <= x - step) & (x - step <= high)
-        return np.all(np.abs(step) <= slack) & np.all(is_held | stays_inside)
-
-    return zero_of(site, residual, x, accepts)
-
-
-def at_minimum(site: Site, objective: Any, x: Any, way: Any, is_ok: Any, bounds: Any) -> Any:
-    """Return a solver's result `x` with the derivatives that `_minimum` gives it."""
-    arguments = site, objective, constant(x), constant(way), is_ok, bounds
-    return calls.traced_if_possible(_minimum, *arguments)
 
 
 def _valued(own: Any, formula: Any) -> Any:
@@ -70,18 +38,60 @@ def _valued(own: Any, formula: Any) -> Any:
     return constant(own) + (change - constant(change))[()]
 
 
+def _limits_of(thing: Any) -> Given:
+    return {"lb": thing.lb, "ub": thing.ub, "keep_feasible": thing.keep_feasible}
+
+
+def _bounds_in(given: Given) -> Any:
+    """Return the bounds of a call, which gets a copy of them if they are a `Bounds`."""
+    if hasattr(bounds := given.get("bounds"), "keep_feasible"):
+        given["bounds"] = Made("scipy.optimize:Bounds", _limits_of(bounds))
+    return given.get("bounds")
+
+
 def _sides(bounds: Any, are_pairs: bool) -> Any:
     """Return the lower and the upper bounds, of a `Bounds`, of pairs, or of one pair of arrays."""
     if bounds is None:
         return None
-    if hasattr(bounds, "keep_feasible"):
-        bounds = bounds.lb, bounds.ub
+    if isinstance(bounds, Made):
+        bounds = bounds.parts["lb"], bounds.parts["ub"]
     elif are_pairs and isinstance(bounds, np.ndarray) and bounds.dtype != object:
         bounds = bounds.T
     elif are_pairs:
         lows = [-np.inf if low is None else low for low, _ in bounds]
         bounds = lows, [np.inf if high is None else high for _, high in bounds]
     return np.asarray(bounds[0], float), np.asarray(bounds[1], float)
+
+
+def _constraint(own: Any, start: Any) -> tuple[Any, Constraint]:
+    """Return what SciPy gets for one of the user's constraints, and what that means."""
+    if isinstance(own, dict):
+        parts = {**own}
+        args, is_equation = parts.pop("args", ()), str(own.get("type")).lower() == "eq"
+        function = bound(parts, "fun", args, start)
+        bound(parts, "jac", args, start)
+        return parts, Constraint(function, 0.0, 0.0 if is_equation else np.inf)
+    if hasattr(own, "A"):
+        made = Made("scipy.optimize:LinearConstraint", {"A": own.A, **_limits_of(own)})
+        return made, Constraint(lambda x: own.A @ x, own.lb, own.ub)
+    if not hasattr(own, "finite_diff_rel_step"):
+        return own, Constraint(None, 0.0, 0.0)  # for SciPy to reject
+    calls.leave_to_cpython("a NonlinearConstraint holds objects of SciPy's")
+    parts = {**vars(own)}
+    function = bound(parts, "fun", ())
+    bound(parts, "jac", ())
+    bound(parts, "hess", ())
+    return Made("scipy.optimize:NonlinearConstraint", parts), Constraint(function, own.lb, own.ub)
+
+
+def _constraints_in(given: Given, start: Any) -> list[Constraint]:
+    """Return the constraints of a call, whose functions become callbacks there."""
+    if not (own := given.get("constraints")):
+        return []
+    is_one = isinstance(own, dict) or hasattr(own, "keep_feasible")
+    pairs = [_constraint(each, start) for each in ([own] if is_one else own)]
+    given["constraints"] = [each for each, _ in pairs]
+    return [each for _, each in pairs]
 
 
 @replaces("scipy.optimize", "minimize")
@@ -92,18 +102,19 @@ def _minimize(site: Site, given: Given) -> Any:
     bound(given, "jac", args, start)
     bound(given, "hess", args, start)
     bound(given, "hessp", args, start, start)
-    if given.get("constraints") or callable(method := given.get("method") or ""):
-        option = "constraints" if given.get("constraints") else "a method of the user's"
-        return without_derivative(site, given, option)
+    bounds, constraints = _bounds_in(given), _constraints_in(given, start)
+    if callable(method := given.get("method") or ""):
+        return without_derivative(site, given, "a method of the user's")
     items = {"x": start, "fun": np.float64(0), "status": 0, **_COUNTS}
     found = solved(
         site, given, Fields(RESULT, items | ({} if method.lower() == "cobyla" else {"nit": 0}))
     )
     if not calls.is_differentiated(given):
         return found
-    ignores_bounds = method.lower() in _UNBOUNDED
-    bounds = None if ignores_bounds else _sides(given.get("bounds"), are_pairs=True)
-    x = at_minimum(site, objective, found.x, np.abs(found.x - start), found.success, bounds)
+    bounds = None if method.lower() in _UNBOUNDED else _sides(bounds, are_pairs=True)
+    constraints = constraints if method.lower() in _CONSTRAINED else []
+    minimum = Minimum(found.x, np.abs(found.x - start), found.success)
+    x = at_minimum(site, objective, minimum, bounds, constraints)
     return calls.amended(found, x=x, fun=_valued(found.fun, np.sum(objective(x))))
 
 
@@ -119,7 +130,9 @@ def _minimize_scalar(site: Site, given: Given) -> Any:
         return found
     bounds = _sides(given.get("bounds"), are_pairs=False)
     ends = bounds or ((0, 1) if given.get("bracket") is None else given["bracket"])
-    x = at_minimum(site, objective, found.x, abs(ends[-1] - ends[0]), found.success, bounds)
+    x = at_minimum(
+        site, objective, Minimum(found.x, abs(ends[-1] - ends[0]), found.success), bounds
+    )
     return calls.amended(found, x=x, fun=_valued(found.fun, objective(x)))
 
 
@@ -153,6 +166,7 @@ def _least_squares(site: Site, given: Given) -> Any:
     args, kwargs = given.pop("args", ()), given.pop("kwargs", None) or {}
     residuals = bound(given, "fun", args, start, kwargs=kwargs)
     bound(given, "jac", args, start, kwargs=kwargs)
+    bounds = _bounds_in(given)
     count, number = calls.size_of(given["fun"]), np.float64(0)
     items = {"x": start, "fun": Shaped((count,)), "cost": number, "optimality": number}
     if given.get("jac_sparsity") is None:
@@ -160,8 +174,8 @@ def _least_squares(site: Site, given: Given) -> Any:
     found = solved(site, given, Fields(RESULT, {**items, "status": 0, **_COUNTS}))
     if not calls.is_differentiated(given):
         return found
-    bounds, way = _sides(given.get("bounds"), are_pairs=False), np.abs(found.x - start)
-    x = at_minimum(site, lambda x: cost(residuals(x)), found.x, way, found.success, bounds)
+    minimum = Minimum(found.x, np.abs(found.x - start), found.success)
+    x = at_minimum(site, lambda x: cost(residuals(x)), minimum, _sides(bounds, are_pairs=False))
     fun = np.ravel(residuals(x))
     return calls.amended(
         found, x=x, fun=_valued(found.fun, fun), cost=_valued(found.cost, cost(fun))
@@ -189,7 +203,7 @@ def _whitened(misfit: Any, sigma: Any) -> Any:
 @replaces("scipy.optimize", "curve_fit")
 def _curve_fit(site: Site, given: Given) -> Any:
     cost, model, xdata = _cost_in(given), given["f"], given["xdata"]
-    bounds = _sides(given.get("bounds"), are_pairs=False)
+    bounds = _sides(_bounds_in(given), are_pairs=False)
     if given.get("p0") is None:  # SciPy could not count the parameters of a callback
         given["p0"] = _first_guess(calls.count_of_arguments(model) - 1, bounds)
     start = np.atleast_1d(as_start(given["p0"]))
@@ -213,6 +227,6 @@ def _curve_fit(site: Site, given: Given) -> Any:
         def objective(p: Any) -> Any:
             return cost(_whitened(np.asarray(model(xdata, *p)) - ydata, sigma))
 
-        x = at_minimum(site, objective, x, np.abs(x - start), True, bounds)
+        x = at_minimum(site, objective, Minimum(x, np.abs(x - start), True), bounds)
         calls.call_once_more(objective, x)
     return x, *rest

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pijit._runtime.session import follow
 from pijit._transforms.implicit import at_root
 from pijit._transforms.linear_systems import Origin
 from pijit._transforms.solvers.calls import (
@@ -78,7 +79,8 @@ def slack_of(size: Any, has_converged: Any, way: Any = 0.0) -> Any:
 
 
 def zero_of(
-    site: Site, residual: Callable[[Any], Any], x: Any, accepts: Callable[[Any], Any]
+    site: Site, residual: Callable[[Any], Any], x: Any, accepts: Callable[[Any, Any], Any]
 ) -> Any:
     """Return `x` with the derivatives of a zero of `residual`, if it `accepts` Newton's step."""
-    return at_root(residual, constant(x), (), {}, Origin(site.label, accepts))
+    origin = Origin(site.label, lambda step, misfit: follow(accepts)(step, misfit))
+    return at_root(residual, constant(x), (), {}, origin)

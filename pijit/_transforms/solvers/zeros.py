@@ -8,7 +8,7 @@ import numpy as np
 
 from pijit._transforms.solvers import calls
 from pijit._transforms.solvers.calls import Fields, Given, Shaped, Site, replaces, solved
-from pijit._transforms.solvers.optima import at_minimum
+from pijit._transforms.solvers.conditions import Minimum, at_minimum
 from pijit._transforms.solvers.shared import (
     RESULT,
     as_start,
@@ -44,7 +44,10 @@ def _zero(site: Site, function: Any, x: Any, has_converged: Any, start: Any, wid
     if width is not None:  # a longer step than that stems from a jump
         slack = slack + 2 * width
     return zero_of(
-        site, lambda x: np.asarray(function(x)) * 1.0, x, lambda step: np.max(np.abs(step)) <= slack
+        site,
+        lambda x: np.asarray(function(x)) * 1.0,
+        x,
+        lambda step, _: np.max(np.abs(step)) <= slack,
     )
 
 
@@ -134,7 +137,7 @@ def _root(site: Site, given: Given) -> Any:
     if not (is_minpack and calls.is_differentiated(given) and np.size(function(x)) > x.size):
         x = _differentiated(site, given, function, found.x, found.success, start)
     else:  # "lm" fits surplus equations by least squares
-        way = np.abs(x - start)
-        x = at_minimum(site, lambda x: np.ravel(function(x)) ** 2, x, way, found.success, None)
+        minimum = Minimum(x, np.abs(x - start), found.success)
+        x = at_minimum(site, lambda x: np.ravel(function(x)) ** 2, minimum, None)
         calls.call_once_more(function, x)
     return calls.amended(found, x=x)

@@ -12,11 +12,12 @@ import pkgutil
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pijit._support.codegen import Namespace, tuple_text
+from pijit._support.codegen import Namespace, function_like, tuple_text
 from pijit._support.company import is_from_a_signal
 from pijit.ir.builder import current
 from pijit.ir.functions import free_symbols
@@ -118,6 +119,29 @@ def _bound(graph: Graph, fixed: tuple[object, ...]) -> Callable[..., object]:
     return callback
 
 
+def _quickened(function: Any) -> Any:
+    """Return a copy of a solver whose test for NaN is a comparison, or the solver if it has none.
+
+    SciPy's own test, after each call of the function, takes most of a bracketing solver's time.
+    """
+    scope = getattr(function, "__globals__", {})
+    if "_wrap_nan_raise" in scope:
+        return function_like(function, scope=scope | {"_wrap_nan_raise": _failing_at_nan})
+    if solvers := scope.get("optzeros"):  # among which `root_scalar` chooses
+        copies = {name: _quickened(each) for name, each in vars(solvers).items()}
+        return function_like(function, scope=scope | {"optzeros": SimpleNamespace(**copies)})
+    return function
+
+
+def _failing_at_nan(function: Callable[[float], Any]) -> Callable[[float], Any]:
+    def tested(x: float) -> Any:
+        if (height := function(x)) != height:
+            raise FloatingPointError  # so that CPython makes the call, and SciPy says its own words
+        return height
+
+    return tested
+
+
 def _converted(given: Any, like: Value) -> object:
     """Return an integer as a float, or a float as another class, as solvers vary in these."""
     array = np.asarray(given).astype(like.dtype, casting="safe")
@@ -141,8 +165,14 @@ def _pickled(thing: object) -> Array:
 @functools.lru_cache(maxsize=1024)
 def compiled(text: str, parameters: str, place: tuple[Any, ...] | None) -> Callable[..., Any]:
     """Return a function for an expression, whose warnings seem to come from the user's `place`."""
-    named = functools.cache(pkgutil.resolve_name)
-    namespace = Namespace(np=np, named=named, bound=_bound, fitted=_fitted, pickled=_pickled)
+    namespace = Namespace(
+        np=np,
+        named=functools.cache(pkgutil.resolve_name),
+        quickened=functools.cache(lambda name: _quickened(pkgutil.resolve_name(name))),
+        bound=_bound,
+        fitted=_fitted,
+        pickled=_pickled,
+    )
     return namespace.define("solver", [parameters], [f"return {text}"], place and place[:3])
 
 
