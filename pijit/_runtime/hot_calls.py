@@ -6,6 +6,7 @@ from typing import Any
 from pijit._runtime.deep_calls import redirect
 from pijit._runtime.dispatch import Dispatcher
 from pijit.executor.backends.c import loader
+from pijit.tracer.deopt.resumption import Outcome
 from pijit.tracer.state.guards import Entry
 
 CALLS_BETWEEN_LOOKS = 256  # making a shortcut takes about as long as these do
@@ -41,6 +42,8 @@ class Shortcuts:
         for number, entry in enumerate(self._entries):
             if not 0 < len(source := getattr(entry, "source", "")) <= LONGEST_ENTRY:
                 break
+            if any(each is Outcome for each in entry.__globals__.values()):
+                break  # its graph ends at a break, and the wrapper must go on with the call
             names = entry.__globals__ | {"function": self._function}
             steps = Steps(names, dispatcher.context.call_count)
             steps.require(dispatcher.referee, "is_watching", False)

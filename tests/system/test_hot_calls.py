@@ -101,6 +101,16 @@ def test_errors_and_warnings(hot):
         hot(-X, np.int64(1))
 
 
+def test_a_hot_call_goes_on_after_a_break():
+    def broken(x):
+        return helper(x) + 0 * id(np.sin(x) + np.cos(x))
+
+    jitted = pijit.jit(broken, wait=True)
+    for _ in range(4 * CALLS_BETWEEN_LOOKS):
+        assert type(found := jitted(X)) is np.ndarray
+    assert_same(found, broken(X), ulps=4)
+
+
 def test_a_gradient_and_the_profiler():
     gradient = heated(pijit.grad(lambda x: np.sum(helper(x)), wait=True), X)
     with pijit.profile() as profile:
