@@ -21,13 +21,13 @@ from pijit._cli.ledger import Ledger
 from pijit._cli.sampling import Listener, Times, start_sampling
 from pijit._cli.script import Script, UsageError
 from pijit._cli.summary import summary
+from pijit._runtime.budget import Budget
 from pijit._runtime.observers import OBSERVERS
 from pijit._support import settings
 from pijit._support.settings import DUMP_FORMATS
 from pijit.executor.build import cache as compile_cache
 
 if TYPE_CHECKING:
-    from pijit._wrapper import Jitted
     from pijit.dump.records import Document
 
 Command = Callable[[Namespace], int]
@@ -93,8 +93,6 @@ def dump(options: Namespace) -> int:
         write(_stored_dump(script.path, options))
         return 0
     timer, process = Timer() if "time" in (options.stage or ["time"]) else None, os.getpid()
-    if not options.auto:
-        OBSERVERS.append(_lift_budget)
     ledger, rewriter = _start(script, options, timer.sample if timer else None)
     ending = script.run(rewriter.rewritten if rewriter else None)
     if os.getpid() == process:
@@ -110,9 +108,9 @@ def dump(options: Namespace) -> int:
     return _ended(ending)
 
 
-def _lift_budget(jitted: "Jitted") -> None:
+def _lift(budget: Budget | None) -> None:
     """Let no trace be put off, since a short script would then end with no graph to show."""
-    if budget := jitted._dispatcher.budget:
+    if budget:
         budget.charge(-math.inf)
 
 
@@ -171,7 +169,11 @@ def _start(
 ) -> tuple[Ledger, Rewriter | None]:
     ledger = Ledger(keeps_functions=options.command is dump)
     is_auto = options.auto and not settings.disabled()
-    rewriter = Rewriter(script.folder, budget_for(script.path)) if is_auto else None
+    budget = budget_for(script.path) if is_auto else None
+    rewriter = Rewriter(script.folder, budget) if budget else None
+    if options.command is dump:
+        _lift(budget)
+        OBSERVERS.append(lambda jitted: _lift(jitted._dispatcher.budget))
     if not rewriter or options.command is dump or options.profile:
         pijit._load()
     OBSERVERS.append(ledger.note)

@@ -27,7 +27,7 @@ from pijit.ir.text_form import Place
 STOPWATCH = 60e-6  # the seconds that timing adds to a run of a graph
 CREDIT, SHARE = 0.1, 0.05  # stopwatches may take these seconds, and this share of the time
 # Seconds. With Python's usual 5 ms, samples would fall only where the script lets go of the GIL.
-SWITCH_INTERVAL = 20e-6
+SWITCH_INTERVAL = 50e-6
 
 _CALL = "_caller.<locals>.call"  # of a jitted function
 _ACTIVITIES: dict[str, Activity] = {
@@ -63,13 +63,14 @@ class Timer:
         return {each: self._samples.get(each, {}) for each in map(dispatcher_of, functions)}
 
     def sample(self, frames: list[FrameType], seconds: float) -> None:
+        lines = list(map(line_of, frames))  # first, since the script soon takes the GIL back
         with self._lock:
             if self._has_stopped:
                 return
             self._ration()
             depths = {each: n for n, x in enumerate(frames) if (each := _dispatcher_in(x))}
             for dispatcher, depth in depths.items():
-                if found := _found_in(frames[: depth + 1], dispatcher):
+                if found := _found_in(frames[: depth + 1], lines, dispatcher):
                     self._samples.setdefault(dispatcher, defaultdict(float))[found] += seconds
 
     def _ration(self) -> None:
@@ -102,7 +103,7 @@ def _is_source(frame: FrameType, dispatcher: Dispatcher) -> bool:
 
 
 def _found_in(
-    frames: list[FrameType], dispatcher: Dispatcher
+    frames: list[FrameType], lines: list[int], dispatcher: Dispatcher
 ) -> tuple[tuple[Place, ...], Activity] | None:
     """Return the lines and the activity within a call, or None if a stopwatch is timing it."""
     own = [depth for depth, frame in enumerate(frames) if _is_source(frame, dispatcher)]
@@ -118,6 +119,6 @@ def _found_in(
             return None
     if activity == "overhead" and any(frame.f_code in _FIRST_TIME for frame in frames):
         return (), "compiling"
-    codes = ((frames[depth].f_code, line_of(frames[depth])) for depth in own)
+    codes = ((frames[depth].f_code, lines[depth]) for depth in own)
     places = dict.fromkeys((code.co_filename, line, code.co_name) for code, line in codes)
     return tuple(places), "overhead" if activity == "python" and not places else activity

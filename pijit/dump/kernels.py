@@ -1,12 +1,11 @@
 """`kernels` shows a program after each pass, with what that pass has changed."""
 
-import difflib
-import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 
 from pijit._support import settings
+from pijit.dump.changes import changes
 from pijit.dump.origins import Origins, graph_code
-from pijit.dump.records import Change, Code, Kernel, Pass
+from pijit.dump.records import Code, Kernel, Pass
 from pijit.executor.backends.c.printer import print_kernel
 from pijit.executor.nests import CPU
 from pijit.executor.nests import stages as kernel_stages
@@ -15,9 +14,6 @@ from pijit.executor.run.program import Layouts, Program
 from pijit.ir.graph import Graph
 from pijit.ir.text_form import record_graph
 from pijit.ops.primitives import rounding
-
-# These differ once anything before them has come or gone, which is no change of their own.
-_NUMBERED = re.compile(r"%[^\s,:)]+|(?<=\b[bvr])\d+|(?<=nest|task|_AT\()\d+|, call=\d+|pj_places.*")
 
 
 def kernels(program: Program, stages: Collection[str]) -> list[Kernel]:
@@ -52,8 +48,8 @@ def _kernel(
                 passes.append(Pass(name=name, code=None, changes=[]))
                 continue
             earlier, latest = latest, origins.of_c(text, kernel.graph)
-            changes = _changes(earlier, latest) if earlier else None
-            passes.append(Pass(name=name, code=latest, changes=changes))
+            made = changes(earlier, latest) if earlier else None
+            passes.append(Pass(name=name, code=latest, changes=made))
     c = (latest or origins.of_c(print_kernel(kernel), kernel.graph)) if "c" in stages else None
     return Kernel(layouts=[layout.name.lower() for layout in layouts], passes=passes, c=c)
 
@@ -79,25 +75,4 @@ def _device_kernel(graph: Graph, stages: Collection[str]) -> Kernel:
 
 
 def _rewrites(traced: Graph, code: Code) -> Pass:
-    return Pass(
-        name="rewrites", code=code, changes=_changes(graph_code(record_graph(traced)), code)
-    )
-
-
-def _changes(old: Code, new: Code) -> list[Change]:
-    steps = difflib.SequenceMatcher(None, _essences(old), _essences(new)).get_opcodes()
-    return [
-        Change(start=start, stop=stop, removed=old["lines"][first:last])
-        for kind, first, last, start, stop in steps
-        if kind != "equal"
-    ]
-
-
-def _essences(code: Code) -> list[Hashable]:
-    """Return each line without its numbering, and with its origin, which tells like lines apart."""
-    places: list[Hashable] = [None] * len(code["lines"])
-    for each in code["origins"]:
-        places[each["start"] : each["stop"]] = each["places"][:1] * (each["stop"] - each["start"])
-    texts = (_NUMBERED.sub("", line.strip()) for line in code["lines"])
-    pairs = zip(texts, places, strict=True)
-    return [(text, place if text.endswith((";", ")")) else None) for text, place in pairs]
+    return Pass(name="rewrites", code=code, changes=changes(graph_code(record_graph(traced)), code))

@@ -148,6 +148,11 @@ def test_a_stored_dump_is_shown_in_another_format(folder):
     assert done.returncode == 2 and "can't open 'other.json': it is not a dump" in done.stderr
 
 
+def test_a_dump_under_auto_has_the_c_of_a_brief_loop(folder, cached_runtime):
+    (folder / "app.py").write_text(f"{LOGISTIC}\nlogistic(0.3, 6_000_000)\n")
+    assert "while (" in pijit("dump", "--auto", "--stage", "c", "--stage", "time", "app.py").stdout
+
+
 @pytest.mark.parametrize("call", [BESIDE_OWN_MODULES, IN_A_THREAD], ids=["own modules", "thread"])
 def test_auto_compiles_a_hot_loop_and_keeps_its_result(folder, call, cached_runtime):
     (folder / "app.py").write_text(HOT.format(call))

@@ -76,20 +76,21 @@ class CodePane extends Listing {
 
   /** Return the rows of a step's code. A pass shows only its changes, unless asked for all. */
   listing({ code: { language, lines, origins, loops }, changes }) {
-    const [own, around] = [lines.map(() => ({ places: [] })), lines.map(() => [])];
+    const [own, around] = [Array(lines.length).fill({ places: NONE }), []];
     for (const origin of origins) own.fill(origin, origin.start, origin.stop);
     for (const { start, stop, places } of loops) {
-      for (let number = start; number < stop; number++) around[number].push(...places);
+      for (let number = start; number < stop; number++) (around[number] ??= []).push(...places);
     }
+    const syntax = ["c", "cuda"].includes(language) ? C : PYTHON;
     const row = (origin, kind, label, text) => {
       this.columns = Math.max(this.columns, text.length);
-      const pieces = () => coloured([text], ["c", "cuda"].includes(language) ? C : PYTHON);
-      return this.row(origin, () => numberedLine(label, pieces(), kind));
+      return this.row(origin, () => numberedLine(String(label), coloured([text], syntax), kind));
     };
     const between = (start, stop, kind = "") =>
       lines.slice(start, stop).map((text, offset) => {
-        const number = start + offset;
-        return row({ ...own[number], around: around[number] }, kind, String(number + 1), text);
+        const { places, callers } = own[start + offset];
+        const origin = { places, callers, around: around[start + offset] };
+        return row(origin, kind, start + offset + 1, text);
       });
     const unchanged = (start, stop) => {
       const [from, to] = [start && start + CONTEXT, stop < lines.length ? stop - CONTEXT : stop];

@@ -30,7 +30,8 @@ const total = (things, amount) => things.reduce((sum, thing) => sum + amount(thi
 const largest = (things, amount) =>
   things.reduce((most, thing) => Math.max(most, amount(thing)), 0);
 
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const grouped = (count) => String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const baseName = (file) => file.split(/[\\/]/).pop();
 const keyOf = ([file, line]) => `${line}:${file}`;
@@ -77,7 +78,7 @@ function tabs(labels, chosen, onChoice) {
 
 /** Say how many of `all` are lit. The button is never `disabled`, which would lose it the focus. */
 function showCount(button, lit, all) {
-  button.textContent = lit === null ? all : `${lit.toLocaleString("en")} of ${all}`;
+  button.textContent = lit === null ? all : `${grouped(lit)} of ${all}`;
   button.setAttribute("aria-disabled", !lit);
 }
 

@@ -2,7 +2,9 @@
 "use strict";
 
 const BLOCK = 100; // lines
-const BLOCKS_AT_ONCE = 10; // later ones are made when they come near the view
+const MOST_AT_ONCE = 500; // lines; of a longer listing, blocks are made as they come near the view
+
+const NONE = [];
 
 const words = (text) => text.split(" ").join("|");
 const NUMBER = String.raw`(?<number>\b(?:0x[\da-f.]+p[+-]?\d+|\d[\d_]*\.?\d*(?:e[+-]?\d+)?)\w*)`;
@@ -82,8 +84,8 @@ class Listing {
   }
 
   /** Add a row with `places`, and maybe `callers` and loops `around` it, to be made on demand. */
-  row(origin, make) {
-    this.rows.push({ callers: [], around: [], ...origin, make });
+  row({ places, callers = NONE, around = NONE, text }, make) {
+    this.rows.push({ places, callers, around, text, make, element: null, block: null });
     return this.rows.at(-1);
   }
 
@@ -106,7 +108,7 @@ class Listing {
         if (!block.firstChild) block.append(...own.map((row) => this.built(row)));
       };
       for (const row of own) row.block = block;
-      if (number < BLOCKS_AT_ONCE) block.fill();
+      if (rows.length <= MOST_AT_ONCE || !number) block.fill();
       else this.observer.observe(block);
       return block;
     });

@@ -71,7 +71,7 @@ class Page {
     const count = (title) => breaks.filter((each) => each.title === title).length;
     return [
       [counted(calls, "call")],
-      [`${native.toLocaleString("en")} native`, native ? "good" : ""],
+      [`${grouped(native)} native`, native ? "good" : ""],
       ...["graph break", "fallback", "recompile"]
         .filter(count)
         .map((title) => [counted(count(title), title), "warning"]),
