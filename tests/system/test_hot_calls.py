@@ -47,7 +47,8 @@ def frames_of(function, *args):
 def heated(jitted, *args):
     for _ in range(4 * CALLS_BETWEEN_LOOKS):
         jitted(*args)
-    assert {*frames_of(jitted, *args)} <= {"raising", "<lambda>"}  # the guard on `np.errstate`
+    of_errstate_guard = {"raising", "<lambda>", "_get_filters", "_get_context"}  # two from 3.14
+    assert {*frames_of(jitted, *args)} <= of_errstate_guard
     return jitted
 
 

@@ -24,7 +24,7 @@ RUNTIME_SOURCES = [  # the slowest to compile first
 Command = tuple[str, ...]
 _REMEDY = "set CC to a working GCC or Clang, or unset it and run `pip install ziglang`"
 
-_SHARED = ["-std=gnu11", "-pipe", "-w"]
+_SHARED = ["-std=gnu11", "-pipe", "-w", "-g0"]  # Zig would spend a quarter of its time on `-g`
 # Never -ffast-math: NaN, infinity and signed zero are kept. Without -fno-builtin, sin and cos
 # would be merged into a call that has no vector form. With contraction, `r * r - x * x` would not
 # be 0 where `x == r`.

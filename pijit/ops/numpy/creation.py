@@ -257,6 +257,10 @@ def linspace(
     return points, step if has_step else math.nan
 
 
+# From NumPy 2.6, the span between equal ends is a positive zero, even if they are infinite.
+_SKIPS_EQUAL_ENDS = np.lib.NumpyVersion(np.__version__) >= "2.6.0"
+
+
 def evenly_spaced(
     start: Operand, stop: Operand, count: Dim, closed: bool, dtype: DTypeArg = None, axis: Int = 0
 ) -> tuple[Value, Value]:
@@ -265,6 +269,8 @@ def evenly_spaced(
     natural = common_dtype(low, high, as_operand(1.0))
     low, high = el.cast(low, natural), el.cast(high, natural)
     span = high - low
+    if _SKIPS_EQUAL_ENDS:
+        span = el.where(el.equal(high, low) & el.not_equal(span, 0), 0, span + 0)
     counter = move.reshaped(move.iota(length=count), (count, *[1] * span.ndim))
     intervals = el.maximum(size_value(count - closed), 1)
     step = span / el.cast(intervals, natural)

@@ -28,7 +28,7 @@ from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.library import checked
 from pijit.ops.primitives.runtime import ensure, require, size_value, static_int
-from pijit.ops.scipy.linalg.systems import as_pair, not_empty, one_matrix, operand
+from pijit.ops.scipy.linalg.systems import GIVES_ARRAYS, as_pair, not_empty, one_matrix, operand
 
 # Singular values this close to the cutoff, as a multiple of it, leave the rank to rounding.
 _CLEAR_OF_THE_CUTOFF = 4
@@ -266,10 +266,14 @@ def lstsq(
     if twins.is_tall(left) and not twins.is_tall(mat.adjoint(left)):
         residuals = conformed(residuals, right.shape[1:] or (1,))
         residuals = move.reshaped(residuals, right.shape[1:])
-        residuals = with_kind(residuals, Kind.SCALAR)
+        if GIVES_ARRAYS:
+            residuals = with_kind(el.cast(residuals, x.dtype), Kind.ARRAY)
+        else:
+            residuals = with_kind(residuals, Kind.SCALAR)
     else:
         residuals = el.cast(residuals, x.dtype)
-    return x, residuals, with_kind(el.cast(rank, INT), Kind.PYTHON), values
+    rank = with_kind(el.cast(rank, INT), Kind.SCALAR if GIVES_ARRAYS else Kind.PYTHON)
+    return x, residuals, rank, values
 
 
 def euclidean_length(x: Value) -> Value:

@@ -40,6 +40,8 @@ _SAFE_SHARE = 1 / 50
 _NOT_FINITE = "the solution of a triangular system is not finite"
 # SciPy 1.14 raises for stacks of matrices, and for the structures that have longer names.
 _IS_OLDEST = np.lib.NumpyVersion(scipy.__version__) < "1.15.0"
+# From SciPy 1.18, `lstsq` gives its residuals as an array, and its rank as one of NumPy's integers.
+GIVES_ARRAYS = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
 
 
 def operand(a: Operand, check_finite: Flag = False) -> Value:
