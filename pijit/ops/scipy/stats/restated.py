@@ -102,6 +102,8 @@ FORMULAS: dict[tuple[str, str], Formula] = {
     ("t", "pdf"): lambda x, df: el.exp(student_log_density(df, x)),
     ("beta", "pdf"): lambda x, a, b: el.exp(beta_log_density(a, b, x)),
     ("beta", "ppf"): lambda q, a, b: scipy_special("betaincinv", a, b, q),
+    # SciPy's power of -1 is a division here, as the last bit of it decides a quantile near 1.
+    ("fisk", "ppf"): lambda q, c: el.power(1 / q - 1, -1 / c),
     ("genextreme", "logpdf"): _extreme_logpdf,
     ("genextreme", "logcdf"): lambda x, c: -el.exp(_log1p_over(c, -x)),
     ("genextreme", "ppf"): lambda q, c: -_expm1_over(c, el.log(-el.log(q))),
