@@ -108,8 +108,7 @@ def test_a_hot_call_goes_on_after_a_break():
 
     jitted = pijit.jit(broken, wait=True)
     for _ in range(4 * CALLS_BETWEEN_LOOKS):
-        assert type(found := jitted(X)) is np.ndarray
-    assert_same(found, broken(X), ulps=4)
+        assert_same(jitted(X), broken(X), ulps=4)
 
 
 def test_a_gradient_and_the_profiler():
