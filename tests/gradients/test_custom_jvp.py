@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import call_compiled, differences
+from scipy import sparse
 
 import pijit
 from pijit import GradientError, Tensor
@@ -152,6 +153,7 @@ def test_what_the_function_reads_by_itself_keeps_its_gradient():
         (lambda d: abs(d[0]), "must be linear"),
         (lambda d: np.clip(d[0], -1, 1), "must be linear"),
         (lambda d: d[0] / np.linalg.norm(d[0]), "must be linear"),
+        (lambda d: d[0] * pijit.stop_gradient(d[0]), "must be linear"),
         (lambda d: None, "returns None"),
         (lambda d: np.cos(np.zeros(3)), "must be linear"),
     ],
@@ -184,6 +186,29 @@ def test_a_linear_rule_may_look_at_its_tangents(rule):
     sine = pijit.custom_jvp(np.sin, rule)
     assert_allclose(pijit.grad(lambda x: sine(x).sum())(X), np.cos(X))
     assert_allclose(pijit.jvp(sine, [X], [X])[1], np.cos(X) * X)
+
+
+DENSE = np.array([[4.0, 1, 0], [1, 3, 1], [0, 1, 5]])
+SPARSE = sparse.csr_array(DENSE)
+LINEAR = {
+    "sparse product": lambda x: SPARSE @ x,
+    "iterative solver": lambda x: sparse.linalg.cg(SPARSE, x, rtol=1e-12)[0],
+    "least squares": lambda x: np.linalg.lstsq(DENSE, x)[0],
+    "imaginary part": lambda x: (complex(x[0], x[1]) * (X + 1j)).imag,
+    "sum from zero": lambda x: 0 * X + x,
+}
+
+
+@pytest.mark.parametrize("linear", LINEAR.values(), ids=LINEAR)
+def test_a_linear_rule_is_captured_whole(linear):
+    ruled = pijit.custom_jvp(flat(linear), lambda x, out, tangents: linear(tangents[0]))
+    expected = [linear(row) @ X for row in np.eye(3)]
+    assert_allclose(pijit.grad(lambda x: ruled(x) @ X, fullgraph=True)(X), expected)
+
+
+def test_a_constant_float_has_a_tangent_of_zero():
+    scaled = pijit.custom_jvp(np.multiply, lambda x, y, out, d: d[0] * y + x * d[1])
+    assert_allclose(pijit.grad(lambda x: scaled(x, 2.0) @ X, fullgraph=True)(X), 2 * X)
 
 
 def test_rule_of_the_wrong_shape_is_refused_in_forward_mode():

@@ -1,6 +1,7 @@
 """This traces `stop_gradient`, `custom_vjp`, `custom_jvp` and `checkpoint`."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -12,6 +13,7 @@ from pijit.bprop.rules import custom_jvp
 from pijit.ir.analysis import (
     all_nodes,
     buffer_owners,
+    dependents,
     has_host_effects,
     messages,
     pruned,
@@ -23,8 +25,9 @@ from pijit.ir.functions import closed, free_symbols
 from pijit.ir.graph import Graph, Node, Primitive, Value
 from pijit.ir.types import Kind
 from pijit.ops.numpy.broadcasting import conformed
-from pijit.ops.primitives import buffers, ordering, reductions
+from pijit.ops.primitives import buffers, complexes, ordering, reductions
 from pijit.ops.primitives import elementwise as el
+from pijit.ops.primitives.guides import guided
 from pijit.ops.primitives.movement import filled
 from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
 from pijit.tracer.control import regions
@@ -46,7 +49,8 @@ from pijit.tracer.state.values import (
     Thing,
 )
 
-_INDIFFERENT = (el.negative, el.positive, el.conjugate, el.isnan, el.isinf, el.isfinite)
+_INDIFFERENT = {el.negative, el.positive, el.conjugate, el.isnan, el.isinf, el.isfinite}
+_INDIFFERENT |= {complexes.imag_part, guided, stop_gradient}
 _BENDING = (reductions.reduce_max, reductions.reduce_min, reductions.reduce_prod, ordering.sort)
 
 
@@ -130,7 +134,9 @@ def with_jvp(tracer: Tracer, f: Thing, rule: Thing, args: Args, kwargs: Kwargs) 
         fitted, moved = _fitted(tracer, found, out), active_values(current().graph.nodes, tangents)
         if found is None or not all(value in moved or _is_zero(value) for value in fitted):
             raise ValueError("its result does not follow from the tangents")
-        if not all(_looks_linear(node, moved) for node in all_nodes(current().graph.nodes)):
+        needed = pruned(replace(current().graph, outputs=fitted)).nodes
+        varying = dependents(needed, tangents, lambda value: value.type.is_inexact)
+        if not all(_looks_linear(node, varying) for node in all_nodes(needed)):
             raise ValueError("it may not be linear in the tangents")
         return fitted
 
@@ -146,7 +152,9 @@ def _code_of(tracer: Tracer, function: Thing) -> object:
 
 def _is_zero(value: Value) -> bool:
     """Return whether a value is a constant of zeros, or a linear function of such."""
-    if (node := current().producers.get(value)) and node.primitive.is_linear:
+    if (node := current().producers.get(value)) and node.primitive is el.multiply:
+        return any(map(_is_zero, node.inputs))
+    if node and node.primitive.is_linear:
         floats = [each for each in node.inputs if each.type.is_inexact]
         return all(map(_is_zero, floats or node.inputs))
     return value.literal is not None and not value.literal.any()
@@ -157,7 +165,7 @@ def _looks_linear(node: Node, moved: set[Value]) -> bool:
     primitive, are_moved = node.primitive, [value in moved for value in node.inputs]
     if not any(are_moved) or primitive.is_linear or primitive in _INDIFFERENT:
         return True
-    if primitive in (el.add, el.subtract):
+    if primitive in (el.add, el.subtract, complexes.make_complex):
         return all(value in moved or _is_zero(value) for value in node.inputs)
     if primitive in (el.multiply, el.mul_zero, reductions.matmul, el.divide):
         return not (are_moved[1] if primitive is el.divide else all(are_moved))
@@ -260,7 +268,13 @@ def with_floats(tree: Outline, values: Iterable[Value]) -> Any:
 def _nested(tree: Outline, values: Iterable[Value]) -> Any:
     """Return derivatives nested like a tree, with None for each leaf that is no float."""
     each = iter(values)
-    return tree.with_leaves([Array(next(each)) if _is_inexact(x) else None for x in tree.leaves()])
+
+    def derivative(leaf: Thing) -> Thing:
+        if isinstance(leaf, float | complex):  # a constant, which has no value in the graph
+            return type(leaf)(0)
+        return Array(next(each)) if _is_inexact(leaf) else None
+
+    return tree.with_leaves([*map(derivative, tree.leaves())])
 
 
 def _fitted(tracer: Tracer, derivatives: Thing, tree: Outline) -> list[Value]:
