@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.fft
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -102,3 +103,16 @@ def test_fourier_transforms():
                 np.testing.assert_allclose(found, expected, 0, 4e-15 * size, strict=True)
     stats = pijit.stats(jitted)
     assert stats.native_calls == stats.calls and not stats.fallback_ops
+
+
+def test_scipys_spectrum_of_a_real_signal_is_exactly_symmetric():
+    def spectra(x):
+        return scipy.fft.fft(x), scipy.fft.ifft(x)
+
+    jitted = pijit.jit(spectra, wait=True, fullgraph=True)
+    for n in (1000, 75, 2, 1):
+        x = NUMBERS.normal(size=n)
+        for found, expected in zip(jitted(x), spectra(x), strict=True):
+            np.testing.assert_allclose(found, expected, 0, 1e-12, strict=True)
+            assert_array_equal(found[1:], found[:0:-1].conj())
+    assert pijit.stats(jitted).native_calls == 4

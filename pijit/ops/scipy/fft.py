@@ -41,6 +41,21 @@ def _along_axis(
     return transform(x, n, axis, norm)
 
 
+def _mirrored(is_inverse: bool, x: Operand, n: Int | None, axis: Int, norm: str | None) -> Value:
+    """Emit `fft` or `ifft`. As in SciPy, half of a real signal's spectrum is copied from the rest.
+
+    The two peaks of a frequency then tie exactly, so `argmax` finds the positive one.
+    """
+    if (data := as_array(x)).type.is_complex:
+        return (fourier.ifft if is_inverse else fourier.fft)(data, n, axis, norm)
+    half = (fourier.ihfft if is_inverse else fourier.rfft)(data, n, axis, norm)
+    at = as_axis(axis, data.ndim)
+    points, other = fourier.as_points(n, data.shape[at]), el.conjugate(half)
+    positive = move.along(half, at, 1, (points - 1) // 2)
+    negative = move.flipped(move.along(other, at, 1, points // 2), at)
+    return move.concatenate(move.along(other, at, 0, 1), positive, negative, axis=at)
+
+
 def _over_axes(
     last: fourier.Transform,
     default_axes: Axes,
@@ -94,7 +109,9 @@ def real_transform(
 
 for _name in ("dct", "dst", "idct", "idst"):
     implements(getattr(scipy.fft, _name))(functools.partial(real_transform, _name, True))
-for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+implements(scipy.fft.fft)(functools.partial(_along_axis, functools.partial(_mirrored, False)))
+implements(scipy.fft.ifft)(functools.partial(_along_axis, functools.partial(_mirrored, True)))
+for _name in ("rfft", "irfft", "hfft", "ihfft"):
     implements(getattr(scipy.fft, _name))(functools.partial(_along_axis, getattr(fourier, _name)))
 for _name, _form in fourier.OVER_AXES.items():
     implements(getattr(scipy.fft, _name))(functools.partial(_over_axes, *_form))
