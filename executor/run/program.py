@@ -152,6 +152,10 @@ class Program:
         return any(node.is_backward for node in self.graph.nodes)
 
     @functools.cached_property
+    def _has_backward_anywhere(self) -> bool:
+        return any(node.is_backward for node in every_node(self.graph))
+
+    @functools.cached_property
     def _has_slots(self) -> bool:
         return any("slot" in node.attributes for node in all_nodes(self.graph.nodes))
 
@@ -423,7 +427,7 @@ class Program:
         is_slow = self._has_loops and not must_be_exact  # far too slow to finish on NumPy
         is_suspect = muted and not all(np.isfinite(each).all() for each in results)
         if self._has_effects or self._has_slots or (is_slow and not is_suspect):
-            if self._has_backward:
+            if self._has_backward_anywhere:  # whose flags must not warn, and cannot be told apart
                 return []
             made = [*results, *(inputs[number] for number in self._written)]
             given = [each for number, each in enumerate(inputs) if number not in self._written]

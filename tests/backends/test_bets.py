@@ -1,5 +1,7 @@
 """Native derivatives use plain products, and run again where zero has met an infinity or a NaN."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -50,6 +52,23 @@ def test_a_true_nan_stays():
     gradient(X)
     assert bets(gradient)
     assert_allclose(gradient(x), pijit.grad(curve, backend="numpy")(x))
+
+
+def test_a_gradient_in_a_loop_loses_its_bet_without_a_warning():
+    gradient = pijit.grad(masked_root)
+
+    def summed(x):
+        total = 0.0
+        for k in range(1, 6):
+            total += gradient(x * k).sum()
+        return total
+
+    jitted = pijit.jit(summed, wait=True, fullgraph=True)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = jitted(AT_ZERO)
+    assert_allclose(found, sum(slope_of_masked_root(AT_ZERO * k).sum() for k in range(1, 6)))
+    stats = pijit.stats(jitted)
+    assert (stats.native_calls, stats.compiles) == (1, 2) and not caught
 
 
 def compared(x):
