@@ -19,6 +19,7 @@ LEVELS = {
     "an attribute": "for i{d} in range(n):\n o.total += x[i{d}]",
     "a vector": "for i{d} in range(n):\n x = np.cos(x)",
     "a pair": "p{d} = 0.0, 1\nfor i{d} in range(n):\n p{d} = p{d}[0] + x[0], 2; s += p{d}[0]",
+    "a return": "for i{d} in range(n):\n if s > 99: return False, 'too large'",
 }
 
 

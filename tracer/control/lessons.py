@@ -5,6 +5,7 @@ Without it, each level of nested loops would double the time that tracing takes.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
@@ -13,7 +14,7 @@ from pijit.tracer.control.merging import Form, Merger, State
 from pijit.tracer.state.memory import owner_of
 from pijit.tracer.state.pools import Pool
 from pijit.tracer.state.transaction import Entry, Transaction
-from pijit.tracer.state.values import Array, Instance, Rows
+from pijit.tracer.state.values import Array, Either, Instance, Rows
 from pijit.tracer.trace import FrameState
 
 
@@ -25,6 +26,7 @@ class Lesson:
 
     def __init__(self) -> None:
         self._forms: dict[Hashable, Form] = {}
+        self._arrays: dict[Hashable, list[Array]] = {}  # that each variable may start as
         self._written: list[Hashable] = []  # the variables whose arrays the body writes into
         self._inner: dict[Hashable, Lesson] = defaultdict(Lesson)
         self._moved: list[Hashable] = []  # those whose lists, dicts and sets it moves into the heap
@@ -46,7 +48,7 @@ class Lesson:
         return self._lists[place, self._visits[place]]
 
     def learn(self, merger: Merger, first: State) -> None:
-        self._forms = merger.forms
+        self._forms, self._arrays = merger.forms, {key: _arrays_in(x) for key, x in first.items()}
         now = {key: merger.settled(x) for key, x in first.items() if type(x) in (list, dict, set)}
         self._moved = [key for key, x in now.items() if isinstance(x, Instance) or _is_own(x)]
         arrays = {key: thing for key, thing in first.items() if isinstance(thing, Array)}
@@ -65,15 +67,26 @@ class Lesson:
         for thing in (merger.settled(first.get(key)) for key in self._moved):
             if type(thing) in (list, dict, set):
                 (merger.heap.as_rows if type(thing) is list else merger.heap.restate)(thing)
+        successors = {
+            id(old): new
+            for key, thing in first.items()
+            for old, new in itertools.product(self._arrays.get(key, ()), _arrays_in(thing))
+            if old.held.type == new.held.type
+        }
         guessed = set()
         for key, earlier in self._forms.items():
             form = merger.forms.get(key) or Form(merger)
             if key in first or not isinstance(key, Entry):
-                form.widen_like(earlier)
+                form.widen_like(earlier, successors)
             if form.options and key not in first:
                 merger.forms[key] = form
                 guessed.add(key)
         return guessed
+
+
+def _arrays_in(thing: object) -> list[Array]:
+    alternatives = thing.alternatives if isinstance(thing, Either) else [thing]
+    return [each for each in alternatives if isinstance(each, Array)]
 
 
 def _is_own(thing: object) -> bool:

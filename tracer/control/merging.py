@@ -33,6 +33,7 @@ from pijit.tracer.control.options import (
     can_hold,
     carried_type,
     common_number,
+    constants_in,
     differ_only_in_lengths,
     is_foreign,
     is_immutable,
@@ -233,17 +234,25 @@ class Form:
         reference = heap.reference(thing, heap.place(), homes)
         return heap.member(reference.pool, reference.row)
 
-    def widen_like(self, earlier: Form) -> None:
-        """Widen this form to cover the numbers and arrays of the same form in an earlier trace."""
+    def widen_like(self, earlier: Form, successors: dict[int, Array]) -> None:
+        """Widen this form to cover the numbers, arrays and constants of an earlier trace's.
+
+        `successors` maps the ids of that trace's outer arrays to those that now have their names.
+        """
         for option in earlier.options:
             if isinstance(option, Carrier):
-                for example in self._examples(option):
+                aliases = [successors[id(x)] for x in option.aliases if id(x) in successors]
+                for example in (*self._examples(option), *aliases):
                     self.admit(example)
+            elif len(earlier.options) > 1 or (isinstance(option, Items) and not self.options):
+                # A lone constant is left out, as it may now be a variable of an outer loop.
+                for constant in constants_in(option):
+                    self.admit(constant)
             for own in self.options:
                 match own, option:
                     case Items(outline, forms), Items() if outline == option.outline:
                         for form, other in zip(forms, option.forms, strict=True):
-                            form.widen_like(other)
+                            form.widen_like(other, successors)
 
     def _examples(self, option: Carrier) -> Iterator[Array]:
         """Yield sample arrays like those that `option` carried in an earlier trace of a loop."""

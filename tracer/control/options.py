@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,6 +124,14 @@ def is_value(option: Option) -> bool:
         return option.outline[0].is_value
     is_tuple = isinstance(option, Items) and issubclass(option.outline[0], tuple)
     return is_tuple or isinstance(option, Carrier | Kept | Referred)
+
+
+def constants_in(option: Option) -> list[Thing]:
+    """Return a list of the one constant, or tuple of constants, that an option is, if it is one."""
+    if isinstance(option, Items) and option.outline[0] is tuple:
+        parts = [constants_in(x.options[0]) if len(x.options) == 1 else [] for x in option.forms]
+        return [*itertools.product(*parts)]
+    return [option.thing] if isinstance(option, Kept) and is_atom(option.thing) else []
 
 
 def sole_type(option: Option) -> Type | None:
