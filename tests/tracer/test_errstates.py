@@ -70,10 +70,10 @@ def raises_nothing(x, out):
 
 def calls_the_library(x, out):
     with np.errstate(all="ignore"):
-        out[:] = np.nextafter(x * 0 + np.finfo(float).max, np.inf)
+        out[:] = np.ldexp(x * 0 + np.finfo(float).max, 1)
     try:
         with np.errstate(over="raise"):
-            return np.nextafter(x * 0 + np.finfo(float).max, np.inf)
+            return np.ldexp(x * 0 + np.finfo(float).max, 1)
     except FloatingPointError:
         return None
 

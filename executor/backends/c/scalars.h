@@ -25,6 +25,8 @@ PJ_UNARY(sin) PJ_UNARY(cos) PJ_UNARY(tan) PJ_UNARY(asin) PJ_UNARY(acos) PJ_UNARY
 PJ_UNARY(sinh) PJ_UNARY(cosh) PJ_UNARY(asinh) PJ_UNARY(acosh) PJ_UNARY(atanh)
 PJ_UNARY(exp2) PJ_UNARY(expm1) PJ_UNARY(log2) PJ_UNARY(log10) PJ_UNARY(log1p)
 PJ_UNARY(cbrt) PJ_UNARY(erf) PJ_UNARY(erfc) PJ_BINARY(pow) PJ_BINARY(atan2) PJ_BINARY(hypot)
+double nextafter(double, double); /* which has no vector form */
+float nextafterf(float, float);
 #endif
 
 /* Clang would make a rare choice without a branch, and so lengthen each chain of scalar steps. */

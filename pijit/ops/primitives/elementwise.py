@@ -276,6 +276,7 @@ copysign: Primitive = _ufunc(
     lambda x, y, out: sign(x) * copysign(1, y),
     None,
 )
+nextafter = _ufunc(np.nextafter, "nextafter{f}({0}, {1})", 1, None, cost=LIBRARY)
 
 # A tie gives each side half of the slope.
 maximum = _pick(np.maximum, "({0} > {1}) | ({0} != {0})", lambda x, y: x > y)

@@ -16,6 +16,7 @@ DIFFERENTIABLE = {
         np.degrees(p); np.exp(z); np.sqrt(p); np.conj(A); np.subtract.outer(u, A)
     """,
     "piecewise": """
+        np.nextafter(A, v); np.nextafter(A4, p); np.nextafter(s, -np.inf)
         np.maximum(A, v); np.minimum(A, 0.5); np.fmax(A, B); np.fmin(A, B); np.fabs(A - B)
         np.copysign(A - 0.5, B - 0.5); np.fmod(-A, B / 3); np.sign(A) * A; np.floor(3 * A) * A
         np.clip(A, 0.3, 0.6); np.clip(A, None, v); A.clip(B); A.clip(max=p); np.clip(A, v, B)

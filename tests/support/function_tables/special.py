@@ -104,7 +104,7 @@ DISCRETE = {
         special.erf(A * 1j); special.beta(-3, 2)
     """,
     "other_ufuncs": """
-        np.gcd(I, 6); np.nextafter(A4, p); np.modf(9 * A); np.frexp(s); np.ldexp(A, I)
+        np.gcd(I, 6); np.modf(9 * A); np.frexp(s); np.ldexp(A, I)
         np.spacing(p); special.struve(v, 2.0); special.airy(A); special.entr(A4)
         special.eval_legendre(U4, p); np.lcm(I, k, out=np.zeros_like(I)); round(2.375 + p, 2)
         round(s, n); round(125 * n, -1); round(k, 1); round(p, k)

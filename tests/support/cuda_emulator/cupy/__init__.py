@@ -304,8 +304,8 @@ _UFUNCS = """absolute add arccos arccosh arcsin arcsinh arctan arctan2 arctanh b
     bitwise_or bitwise_xor cbrt ceil conjugate copysign cos cosh divide equal exp exp2 expm1 fabs
     floor fmax fmin greater greater_equal hypot invert isfinite isinf isnan
     left_shift less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or
-    logical_xor matmul maximum minimum multiply negative not_equal positive power reciprocal
-    right_shift rint sign sin sinh sqrt square subtract tan tanh trunc"""
+    logical_xor matmul maximum minimum multiply negative nextafter not_equal positive power
+    reciprocal right_shift rint sign sin sinh sqrt square subtract tan tanh trunc"""
 _FUNCTIONS = """arange broadcast_to concatenate cumsum empty empty_like eye mean ones
     ravel reshape round sort stack sum transpose triu where zeros zeros_like"""
 globals().update(_namespace(np, _UFUNCS, ufunc), **_namespace(np, _FUNCTIONS))

@@ -14,7 +14,7 @@ UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh)
 UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
 UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sqrt) UNARY(cbrt) UNARY(erf) UNARY(erfc) UNARY(fabs)
 UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(tgamma) UNARY(lgamma)
-BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)
+BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign) BINARY(nextafter)
 
 extern struct Index { unsigned x; } threadIdx, blockIdx, gridDim;
 void emulator_barrier(unsigned mask); /* of a warp's lanes, or 0 for the block */
