@@ -24,7 +24,7 @@ _TINY = 1e-150
 _FEWEST_STEPS = 32  # a state at rest gives no hint of the times at which parameters act
 _SPARE_TRIALS, _TRIALS_FOR_EACH_STEP = 50_000, 200  # of the user's solver
 _TRIALS_IN_A_ROUND, _MOST_ROUNDS = 400, 200  # the march gives up if its pace would need more
-_ITERATIONS = 4  # of Newton's method, for an implicit stage
+_ITERATIONS = 3  # of Newton's method, for an implicit stage
 _MOST_SAMPLES = 16
 _STEEP, _MOST_HALVINGS = 3, 50  # a bend that outlasts 3 halvings of a step needs shorter steps
 _SHEER = 1e-8  # a bend within this share of the time is a jump, which the recorder must locate
@@ -80,7 +80,7 @@ def followed(field: Field, t0: Any, y0: Floats, solved: Solved) -> Along:
         for k in range(len(mesh) - 1):
             h = knots[k + 1] - knots[k]
             inverse = _inverse(matrices[k * is_stiff], mesh[k + 1] - mesh[k], is_stiff)
-            y, rise, _ = _step(slope, p, knots[k], y, rate, h, inverse, is_stiff)
+            y, rise, _, _ = _step(slope, p, knots[k], y, rate, h, inverse, is_stiff)
             rate = rise / h
             states[k + 1], rates[k + 1] = y, rate
         peaks = np.max(np.abs(stop_gradient(states)), axis=0)
@@ -110,30 +110,30 @@ def _inverse(matrix: Floats, h: Any, is_stiff: Any) -> Floats:
 
 def _step(
     slope: Slope, p: Floats, t: Any, y: Floats, rate: Floats, h: Any, inverse: Floats, is_stiff: Any
-) -> tuple[Floats, Floats, Floats]:
-    """Return the state after a step, `h` times its slope, and two rows of estimates of its error.
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return the state after a step, `h` times its slope, its error, and Newton's changes.
 
     `rate` is the slope before it. Newton's iterations converge for the derivatives as they do for
     the state, so `inverse` needs none.
     """
     method = 1 if is_stiff else 0
     count = tableaux.STAGES[method]
-    rises, errors = np.zeros((tableaux.MOST_STAGES, len(y))), np.zeros((2, len(y)))
-    rise, move, change = h * rate, np.zeros(len(y)), np.zeros(len(y))
+    rises = np.zeros((tableaux.MOST_STAGES, len(y)))
+    changes = np.zeros((_ITERATIONS, tableaux.MOST_STAGES, len(y)))
+    rise, move = h * rate, np.zeros(len(y))
     rises[0] = rise
     for stage in range(1, count):
         base = tableaux.WEIGHTS[method, stage] @ rises
-        move = base + tableaux.DIAGONAL * rise if is_stiff else base
-        for _ in range(_ITERATIONS if is_stiff else 1):
+        move = tableaux.GUESSES[stage] @ rises if is_stiff else base
+        for iteration in range(_ITERATIONS if is_stiff else 1):
             rise = h * slope(t + tableaux.NODES[method, stage] * h, y + move, p)
             if is_stiff:
                 change = inverse @ (base + tableaux.DIAGONAL * rise - move)
-                move = move + change
+                move, changes[iteration, stage] = move + change, change
                 rise = (move - base) / tableaux.DIAGONAL
         rises[stage] = rise
     error = tableaux.ERRORS[method] @ rises
-    errors[0], errors[1] = inverse @ error if is_stiff else error, change
-    return y + move, rise, errors
+    return y + move, rise, inverse @ error if is_stiff else error, changes
 
 
 def _moves(
@@ -204,7 +204,7 @@ def _mesh(
         if not h > 1e-15 * t + _TINY:
             break
         inverse = _inverse(matrix, h, is_stiff)
-        (new, rise, errors), (dnew, drise, derrors) = jvp(
+        (new, rise, errors, changes), (dnew, drise, derrors, dchanges) = jvp(
             lambda y, rate, p: _step(slope, p, t, y, rate, h, inverse, is_stiff),  # noqa: B023
             (y, rate, p),
             (dy, drate, dp),
@@ -215,6 +215,9 @@ def _mesh(
         sizes = np.maximum(np.abs(dy), np.abs(dnew))
         allowed = tolerance * (units + np.sqrt(sizes * units)) + finest * sizes
         error = np.max(np.maximum(np.abs(errors) / (tolerance * units), np.abs(derrors) / allowed))
+        if is_stiff:
+            shifts = np.maximum(np.abs(changes) / (tolerance * units), np.abs(dchanges) / allowed)
+            error = np.maximum(error, _next_change(shifts))
         is_suspect = error > _SUSPECT
         if is_rough:  # the estimate of a step's error can be far too low across a switch
             wary_until = end if is_suspect else wary_until
@@ -231,6 +234,12 @@ def _mesh(
         h = h * np.fmin(np.fmax(0.85 * error**-0.2, 0.2), 5.0)
     vouch((t >= span) & (not is_new))
     return np.array(mesh), np.array(matrices)
+
+
+def _next_change(sizes: Floats) -> Any:
+    """Return about the most that one more of Newton's iterations would change in any stage."""
+    before, last = np.max(sizes[-2], axis=1), np.max(sizes[-1], axis=1)
+    return np.max(last * np.fmin(last / before, 1.0))
 
 
 def _steepness(

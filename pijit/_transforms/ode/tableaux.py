@@ -48,3 +48,13 @@ for _method, _rows in enumerate((_EXPLICIT, _IMPLICIT)):
         WEIGHTS[_method, _stage, :_stage] = _row
 NODES = np.minimum(WEIGHTS.sum(axis=2) + np.array([[0], [DIAGONAL]]), 1)
 ERRORS = np.array([_EXPLICIT_ERROR, np.subtract([*_IMPLICIT[-1], DIAGONAL], _EMBEDDED)])
+
+# Newton's method starts from these weights, which put an implicit stage's own slope on the line
+# through the two nearest that are known.
+GUESSES = WEIGHTS[1].copy()
+GUESSES[1, 0] += DIAGONAL
+for _stage in range(2, MOST_STAGES):
+    _gaps = NODES[1, :_stage] - NODES[1, _stage]
+    _near, _far = np.argsort(np.abs(_gaps))[:2]
+    _share = _gaps[_far] / (_gaps[_far] - _gaps[_near])
+    GUESSES[_stage, [_near, _far]] += DIAGONAL * np.array([_share, 1 - _share])
