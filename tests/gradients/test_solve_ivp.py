@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from oracle import assert_close, call_compiled, captured, differences, strictly
 from scipy import sparse
 from scipy.integrate import DOP853, RK45, odeint, solve_ivp
+from scipy.optimize import brentq
 from seeds import in_the_long_run
 from ways import BROKEN, NATIVE, WHOLE
 
@@ -337,6 +338,20 @@ def test_errors_and_warnings_are_scipys():
         pijit.grad(lambda p: solved(p, method="Euler").y.sum())(P)
     with pytest.warns(UserWarning, match="no effect"):
         captured(lambda p: solved(p, min_step=0.1).y)(P)
+    with pytest.warns(UserWarning, match="`rtol` is too small"):
+        captured(lambda p, rtol: solved(p, rtol=rtol).y)(P, 1e-15)
+
+
+@pytest.mark.parametrize("rtol", [1e-9, in_the_long_run(1e-15)])
+@pytest.mark.filterwarnings("ignore:.*`rtol` is too small")
+def test_a_solve_may_be_the_callback_of_another_solver(rtol, unrecorded):
+    def shot(k, rtol):
+        def miss(y0):
+            return solve_ivp(lambda t, y: -k * y, (0, 0.1), [y0], rtol=rtol).y[0, -1] - 1
+
+        return brentq(miss, 0, 9)
+
+    assert captured(shot)(0.5, rtol) == pytest.approx(shot(0.5, rtol), rel=1e-10)
 
 
 def test_a_solve_that_fails_has_scipys_result_and_no_gradient(ode_engine):

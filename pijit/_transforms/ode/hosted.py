@@ -13,8 +13,14 @@ from numpy.typing import NDArray
 
 from pijit._transforms.ode.options import has_succeeded
 from pijit._transforms.ode.system import Floats
+from pijit._transforms.solvers.calls import Site
 
 Callback = Callable[..., Any]
+
+
+def site_of(site: Site, name: str) -> Site:
+    """Return the site at which the function of this name stands in for SciPy's."""
+    return Site(f"{__name__}:{name}", site.name, site.label)
 
 
 def odeint(func: Callback, t: Floats, **options: Any) -> tuple[object, ...]:
@@ -47,6 +53,13 @@ def solve_ivp(fun: Callback, events: list[Any] | None, **options: Any) -> tuple[
         end = max((t for times in result.t_events for t in times), key=lambda t: abs(t - t0))
     states = [each.reshape(-1, size) for each in result.y_events or ()]
     return result, _guide(visited, t0, end), states
+
+
+def raised_rtol(**tolerances: Any) -> Any:
+    """Return the relative tolerance that SciPy takes for one that is too small, and warn."""
+    from scipy.integrate._ivp.common import validate_tol
+
+    return validate_tol(**tolerances)[0]
 
 
 def interpolated(pickled: NDArray[np.uint8], t: Floats) -> Any:

@@ -53,7 +53,7 @@ def _odeint(site: Site, given: Given) -> Any:
         return calls.solved(site, given, (like, report) if report else like)
     _require_derivatives(field)
     likes = like, report, Shaped((None,)), np.False_, False
-    found = calls.solved(_hosted(site, "odeint"), given, likes)
+    found = calls.solved(hosted.site_of(site, "odeint"), given, likes)
     values, report, guide, is_stiff, has_succeeded = found
     vouch(has_succeeded)
     along = _along(site, given, field, t[0], y0, (t, values, guide), is_stiff)
@@ -139,10 +139,6 @@ def _require_derivatives(field: Field) -> None:
         leave_to_cpython(field.obstacle)
 
 
-def _hosted(site: Site, name: str) -> Site:
-    return Site(f"{hosted.__name__}:{name}", site.name, site.label)
-
-
 def _solved(
     site: Site, given: Given, slope: Any, problem: tuple[Any, ...], events: Any
 ) -> tuple[Any, Floats]:
@@ -164,7 +160,7 @@ def _solved(
     status = {"nfev": 0, "njev": 0, "nlu": 0, "status": 0, "message": str, "success": False}
     states = events and [Shaped((None, len(y0))) for _ in events]
     like = Fields(results.KIND, items | status), Shaped((None,)), states
-    result, guide, states = calls.solved(_hosted(site, "solve_ivp"), given, like)
+    result, guide, states = calls.solved(hosted.site_of(site, "solve_ivp"), given, like)
     if count is None:  # the trace then knows that the lengths are equal
         result = calls.amended(result, y=result.y[:, : len(result.t)])
     return calls.amended(result, y_events=states), guide
@@ -190,7 +186,7 @@ def _dense(site: Site, size: int, along: Along | None) -> Any:
         times = np.asarray(t) * 1.0
         arguments = {"pickled": pickled, "t": times}
         like = Shaped((size, *times.shape))
-        values = calls.solved(_hosted(site, "interpolated"), arguments, like)
+        values = calls.solved(hosted.site_of(site, "interpolated"), arguments, like)
         if along is None:
             return values
         rows = stop_gradient(values).reshape(size, -1).T

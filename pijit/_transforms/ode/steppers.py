@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from pijit._transforms.ode import hosted
 from pijit._transforms.ode.fields import vouch
 from pijit._transforms.ode.system import Floats
+from pijit._transforms.solvers import calls
+from pijit._transforms.solvers.calls import Given, Site
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.models.registry import handles
 
 _EXPLICIT, IMPLICIT = ("RK23", "RK45", "DOP853"), ("Radau", "BDF")
 _OPTIONS = ("rtol", "atol", "max_step", "first_step")
+_LEAST_RTOL = 100 * np.finfo(float).eps
 MOST_IMPLICIT_STATES = 48  # beyond these, the time goes into LAPACK however the solver runs
 
 
@@ -36,6 +40,18 @@ def _is_traced_once() -> bool:
 def _is_early_and_in_no_loop(tracer: Tracer) -> bool:
     builder = tracer.builder
     return tracer.steps < MOST_STEPS / 10 and builder.repeating.isdisjoint(builder.open_graphs)
+
+
+@calls.replaces("scipy.integrate._ivp.common", "validate_tol")
+def _checked_tolerances(site: Site, given: Given) -> Any:
+    """Check a solver's tolerances, and have SciPy warn or raise only if there is a need to.
+
+    Its traced warning would be a side effect, which no callback or graph on Tensors may have.
+    """
+    rtol, atol = given["rtol"], np.asarray(given["atol"])
+    if np.any(rtol < _LEAST_RTOL) or np.any(atol < 0) or atol.shape not in ((), (given["n"],)):
+        rtol = calls.solved(hosted.site_of(site, "raised_rtol"), given, rtol * np.float64(1))
+    return rtol, atol
 
 
 def stepped(
