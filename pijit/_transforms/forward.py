@@ -5,6 +5,9 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar, Unpack
 
+import numpy as np
+
+from pijit._runtime.session import follow
 from pijit._support.errors import GradientError
 from pijit._support.nested import Outline
 from pijit._transforms import naming, sweeps
@@ -80,10 +83,12 @@ def jacobian(
     """Return a jitted function that gives all first derivatives, with the result's axes first.
 
     Each float or array of the result is replaced by derivatives nested like the argument. With
-    `sparse`, each is a `scipy.sparse.csr_array` of shape `(result.size, argument.size)`. With
-    `has_aux`, `f` returns `(value, aux)` and the result is `(jacobian, aux)`. `f` runs once.
+    `sparse`, each is a `scipy.sparse.csr_array` of shape `(result.size, argument.size)`, and a
+    result that is a list or a tuple of numbers counts as one array. With `has_aux`, `f` returns
+    `(value, aux)` and the result is `(jacobian, aux)`. `f` runs once.
     """
-    derivatives = _derivatives(f, argnums, has_aux, sparse, options.get("backend"))
+    function = _with_numbers_joined(f, has_aux) if sparse else f
+    derivatives = _derivatives(function, argnums, has_aux, sparse, options.get("backend"))
     keywords = {"argnums": argnums, "has_aux": has_aux, "sparse": sparse}
     return sweeps.transformed(derivatives, f, jacobian, options, **keywords)
 
@@ -98,6 +103,27 @@ def hessian(
     """Return the `jacobian` of the gradient of the scalar `f`."""
     derivatives = _derivatives(grad(f, argnums), argnums, False, sparse, options.get("backend"))
     return sweeps.transformed(derivatives, f, hessian, options, argnums=argnums, sparse=sparse)
+
+
+def _with_numbers_joined(f: Function, has_aux: bool) -> Function:
+    """Return `f` with a list or a tuple of numbers as one vector, as SciPy's solvers take it."""
+
+    def joined(value: Any) -> object:
+        is_flat = type(value) in (list, tuple) and all([_is_number(each) for each in value])
+        return follow(np.array)(value) if is_flat and value else value
+
+    def function(*args: object, **kwargs: object) -> object:
+        found: Any = follow(f)(*args, **kwargs)
+        if not has_aux:
+            return joined(found)
+        is_pair = type(found) in (list, tuple) and len(found) == 2
+        return (joined(found[0]), found[1]) if is_pair else found
+
+    return function
+
+
+def _is_number(thing: object) -> bool:
+    return isinstance(thing, int | float) or getattr(thing, "ndim", None) == 0
 
 
 def _derivatives(

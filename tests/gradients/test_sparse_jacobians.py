@@ -352,6 +352,22 @@ def test_scipys_solvers():
     assert_allclose(*ends, rtol=1e-4)
 
 
+@pytest.mark.parametrize("has_break", [False, True])
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_right_hand_side_may_give_a_sequence_of_numbers(kind, has_break):
+    def slope(t, y):
+        if has_break:
+            time.sleep(0)
+        return kind([y[1], -y[0] * y[2], 1])
+
+    jacobian, y0 = pijit.jacobian(slope, 1, sparse=True, fullgraph=not has_break), [2.0, 3, 4]
+    assert_allclose(jacobian(0.0, np.array(y0)).toarray(), [[0, 1, 0], [-4, 0, -2], [0, 0, 0]])
+    assert integrate.solve_ivp(slope, (0, 0.1), y0, "Radau", jac=jacobian).success
+    with_aux = pijit.jacobian(lambda y: (slope(0, y), y[0]), sparse=True, has_aux=True)
+    matrix, first = with_aux(np.array(y0))
+    assert (matrix.shape, first) == ((3, 3), 2)
+
+
 def test_tensors():
     jacobian, tensor = pijit.jacobian(heat, sparse=True), pijit.Tensor(X, requires_grad=True)
     with pijit.no_grad():
