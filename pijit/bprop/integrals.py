@@ -5,24 +5,23 @@ to anew, so all orders and both modes follow. That misses the effect of a jump t
 value, so the integrand's decisions are searched for one, and it is refused.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from pijit._support.codegen import tuple_text
+from pijit.bprop.decisions import WRAPPED, deciding, watching
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder, current
-from pijit.ir.cloning import Copies, copied
-from pijit.ir.graph import Graph, Node, Primitive, Value
+from pijit.ir.cloning import Copies, copied, emit_copies
+from pijit.ir.graph import Graph, Node, Value
 from pijit.ir.types import BOOL, COMPLEX, FLOAT, Kind, Type
 from pijit.ops.numpy.operands import with_kind
-from pijit.ops.primitives import buffers
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.curvatures import tripwire
 from pijit.ops.primitives.pass_through import custom_vjp, inlined, stop_gradient
-from pijit.ops.primitives.quadrature import MOST_CUTS
 from pijit.ops.primitives.reductions import reduce_sum
 from pijit.ops.primitives.runtime import check
 from pijit.ops.primitives.solvers import Field, SolverCall, solver_call
@@ -30,13 +29,6 @@ from pijit.ops.primitives.tripwires import anywhere, refusal
 
 _LOWER, _UPPER, _WEIGHT, _POINTS, _HAS_CONVERGED, _READ = range(1, 7)  # the places of operands
 _STEPPED = (el.ceil, el.floor, el.floor_divide, el.rint, el.sign, el.trunc)
-# These jump where the function of their operands does.
-_WRAPPED: dict[Primitive, Callable[[Value, Value], Value]] = {
-    el.remainder: lambda x, y: el.floor(x / y),
-    el.fmod: lambda x, y: el.trunc(x / y),
-    el.copysign: lambda x, y: el.sign(y),
-    el.arctan2: lambda y, x: el.sign(y),
-}
 _SPLIT = "split the integral there, as its limits have derivatives"
 
 
@@ -101,20 +93,20 @@ def _fields(*types: Type) -> list[Field]:
 def _under_the_sign(node: Node, operand: int, cotangent: Value) -> Value:
     attributes, operands, moved = node.attributes, [*node.inputs], node.inputs[operand]
     rule, place = attributes["rule"], operand - _READ + 1
-    has_jump = current().literal(False, BOOL)
-    if decisions := _moving_decisions(rule, place):
-        call, text = _call("flips", _watching(rule, decisions), operands, attributes)
-        fields = _fields(Type(BOOL, (), Kind.SCALAR), Type(FLOAT, (MOST_CUTS,)))
-        has_jump, cuts, _ = call.emit(f"{text})", fields)
-        # The slope jumps at a kink, which QUADPACK could miss.
-        operands[_POINTS] = move.concatenate(operands[_POINTS], stop_gradient(cuts), axis=0)
+    opened, samples = _with_inner_integrands(rule)
+    decisions = _moving_decisions(opened, place, samples)
+    has_jump = current().literal(is_hidden := _may_be_skipped(opened, decisions, samples), BOOL)
+    if decisions and not is_hidden:
+        call, text = _call("jumps", watching(opened, decisions), operands, attributes)
+        has_jump, _ = call.emit(f"{text})", _fields(Type(BOOL, (), Kind.SCALAR)))
     problem = "because its integrand jumps at a place that moves", _SPLIT
     zero = _refusing(node, operand, cotangent, has_jump, *problem)
     if (slope := _slope(rule, place, cotangent.type, attributes["depth"])) is None:
         return zero
     call, text = _call("integrated", slope, [*operands, cotangent], attributes)
     like = move.filled(0, slope.outputs[0].dtype, moved.shape)
-    text += f", {call.operand(like)})"
+    mark = (marker := _marker(slope)) and call.callback(marker, [*operands[_READ:], cotangent])
+    text += f", {call.operand(like)}, {mark})"
     found, _ = call.emit(text, [Field("", "result", like.type)])
     again = integral(stop_gradient(found), *operands[1:], cotangent, **attributes | {"rule": slope})
     return el.cast(again, moved.dtype) + zero
@@ -145,58 +137,99 @@ def _slope(rule: Graph, place: int, weights: Type, depth: int) -> Graph | None:
         if found is None:
             return None
         builder.graph.outputs = [el.cast(found, COMPLEX if own.type.is_complex else FLOAT)]
-    return pruned(builder.graph)
+    return _without_idle_calls(builder.graph)
 
 
-def _moving_decisions(rule: Graph, place: int) -> list[Value]:
-    """Return the discrete choices that follow from both the variable and the given input."""
+def _used(graph: Graph) -> set[Value]:
+    """Return the values that a graph's results need, and not only its checks."""
     copies: Copies = {}
-    bare = copied(rule, copies, lambda node, _: None if node.primitive is check else node)
+    bare = copied(graph, copies, lambda node, _: None if node.primitive is check else node)
     used = {value for node in all_nodes(pruned(bare).nodes) for value in node.outputs}
+    return {value for value, copy in copies.items() if copy in used}
+
+
+def _without_idle_calls(graph: Graph) -> Graph:
+    """Return the graph pruned, also of slow calls to SciPy whose results it would only check."""
+    used, calls = _used(graph), (x for x in all_nodes(graph.nodes) if x.primitive is solver_call)
+    idle = [x for node in calls if used.isdisjoint(node.outputs) for x in node.outputs]
+    reached = dependents(graph.nodes, idle, lambda _: True)
+    checks = (node for node in all_nodes(graph.nodes) if node.primitive is check)
+    dropped = {node for node in checks if node.inputs[0] in reached}
+    return pruned(copied(graph, {}, lambda node, _: None if node in dropped else node))
+
+
+def _marker(rule: Graph) -> Graph | None:
+    """Return a graph whose result changes with an integrand's decisions, if any of them can."""
+    opened, samples = _with_inner_integrands(rule)
+    calls = {x for node in all_nodes(opened.nodes) if node.function for x in node.outputs}
+    if not (decisions := {*_moving_decisions(opened, 0, samples)} - calls):
+        return None
+    graph = watching(opened, decisions)
+    graph.outputs = graph.outputs[-1:]
+    return _without_idle_calls(graph)
+
+
+def _with_inner_integrands(rule: Graph) -> tuple[Graph, dict[Value, list[Node]]]:
+    """Return a copy of an integrand that also evaluates that of each integral in it, at one sample.
+
+    This shows their decisions on the outer variable. Each sample is mapped to its nodes.
+    """
+    graph, samples = copied(rule, {}), dict[Value, list[Node]]()
+    with Builder(graph).active() as builder:
+        builder.is_backward = True
+
+        def visit(node: Node) -> None:
+            for region in node.regions:
+                builder.emit_again(region, visit)
+            builder.graph.nodes.append(node)
+            if node.primitive is integral:
+                inner, deeper = _with_inner_integrands(node.attributes["rule"])
+                sample = _between(*(move.reshaped(node.inputs[n], ()) for n in (_LOWER, _UPPER)))
+                copies = dict(zip(inner.inputs, [sample, *node.inputs[_READ:]], strict=True))
+                samples[sample] = emit_copies(inner.nodes, copies)
+                samples.update((copies[each], []) for each in deeper)
+
+        builder.emit_again(graph, visit)
+    return graph, samples
+
+
+def _between(a: Value, b: Value) -> Value:
+    """Emit a place within an interval, which may be infinite, that is unlikely to be special."""
+    low, high = el.minimum(a, b), el.maximum(a, b)
+    low = el.where(el.isfinite(low), low, el.minimum(high, 0) - 1)
+    high = el.where(el.isfinite(high), high, low + 1)
+    return el.identity(with_kind(low + 0.4142 * (high - low), Kind.PYTHON), distinct=True)
+
+
+def _moving_decisions(rule: Graph, place: int, samples: dict[Value, list[Node]]) -> list[Value]:
+    """Return the discrete choices that follow from both the variable and the given input.
+
+    An inner integral looks after those that follow from its own variable too.
+    """
+    sampled = (x for nodes in samples.values() for node in all_nodes(nodes) for x in node.outputs)
+    used = {*_used(rule), *sampled}
     of_x, of_own = (dependents(rule.nodes, [rule.inputs[n]], lambda _: True) for n in (0, place))
-    choices = (node.outputs[0] for node in all_nodes(rule.nodes) if _decides(node))
-    return [x for x in choices if x in of_x and x in of_own and copies[x] in used]
+    of_x -= dependents(rule.nodes, samples, lambda _: True)
+    moving = (node for node in all_nodes(rule.nodes) if not of_own.isdisjoint(deciding(node)))
+    choices = (node.outputs[0] for node in moving if _decides(node))
+    return [x for x in choices if x in of_x and x in used]
+
+
+def _may_be_skipped(rule: Graph, decisions: list[Value], samples: Iterable[Value]) -> bool:
+    """Return whether an inner variable decides if one of these decisions is made at all."""
+    inner = dependents(rule.nodes, samples, lambda _: True)
+    forks = [x for x in all_nodes(rule.nodes) if x.regions and not inner.isdisjoint(x.inputs[:1])]
+    return any(value in decisions for node in all_nodes(forks) for value in node.outputs)
 
 
 def _decides(node: Node) -> bool:
     if node.regions or node.primitive is solver_call or not node.outputs:
         return False
     is_stepped = (
-        node.primitive in (*_STEPPED, *_WRAPPED) or node.attributes.get("name") == "heaviside"
+        node.primitive in (*_STEPPED, *WRAPPED) or node.attributes.get("name") == "heaviside"
     )
     is_discrete = is_stepped or bool(node.function) or not node.outputs[0].type.is_inexact
     return is_discrete and any(x.type.is_inexact for x in node.inputs)
-
-
-def _watching(rule: Graph, decisions: list[Value]) -> Graph:
-    """Return the integrand with one more result, a number that changes whenever a decision does."""
-    copies: Copies = {}
-    graph = copied(rule, copies)
-    watched = {copies[value]: number for number, value in enumerate(decisions)}
-    with Builder(graph).active() as builder:
-        builder.is_backward, nodes, graph.nodes = True, graph.nodes, []
-        total = buffers.allocate(builder.literal(0, FLOAT))
-        graph.nodes += nodes
-
-        def visit(node: Node) -> None:
-            for region in node.regions:
-                builder.emit_again(region, visit)
-            builder.graph.nodes.append(node)
-            if node.outputs and node.outputs[0] in watched:
-                choice = _choice_of(node)
-                places = el.cast(move.iota(length=choice.type.size), FLOAT)
-                weights = el.sin(places * 1.3 + (watched[node.outputs[0]] + 1))
-                part = _total(weights * move.reshaped(_real(choice), places.shape))
-                buffers.store(buffers.accumulate, total, part)
-
-        builder.emit_again(graph, visit)
-        graph.outputs = [*graph.outputs, buffers.read(total)]
-    return pruned(graph)
-
-
-def _choice_of(node: Node) -> Value:
-    """Return a value that is constant while a decision is. That of a call is never constant."""
-    return _WRAPPED[node.primitive](*node.inputs) if node.primitive in _WRAPPED else node.outputs[0]
 
 
 # Its first operand is the integral of the closed graph `rule` over that graph's first input. Then

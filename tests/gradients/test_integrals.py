@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracle import assert_close, assert_same, captured, differences, scalar_of
 from scipy import integrate
+from scipy.interpolate import CubicSpline
 from seeds import in_the_long_run
 from solver_checks import assert_both_modes, cases, untraceable
 from ways import quick_ways
@@ -44,6 +46,32 @@ def with_limits(p):
     return quad(wave, p[2], p[0], args=(p,))
 
 
+def double(p):
+    return integrate.dblquad(lambda y, x, p: wave(x * y, p), 0, p[2], 0.1, lambda x: p[1] * x, (p,))
+
+
+def over_a_square(f):
+    return integrate.dblquad(f, 0, 1, 0, 1)[0]
+
+
+def triple(p):
+    limits = 0, p[0], lambda x: -x, 1, lambda x, y: p[1] * x - y, 2
+    return integrate.tplquad(lambda z, y, x: z * z * y + x * p[2], *limits, epsrel=1e-6)
+
+
+def multiple(p, **options):
+    ranges, opts = [lambda y, p: (0, p[2] + y), (0, 1)], [lambda y, p: {"points": [p[0], 9]}, {}]
+    return integrate.nquad(lambda x, y, p: y * abs(x - p[0]), ranges, (p,), opts, **options)
+
+
+def counted(p):
+    return multiple(p, full_output=True)[2]["neval"]
+
+
+def vector(p, **options):
+    return integrate.quad_vec(lambda x: np.outer(np.exp(-p * x), p[:2]), p[0], 2, **options)
+
+
 @cases(
     {"limits": with_limits, "underflowing_tail": lambda p: quad(wave, p[2], np.inf, 3 * p)},
     kink=lambda p: quad(ramp, 0, p[2], p, points=[p[0]]),
@@ -70,22 +98,61 @@ def with_limits(p):
     infinite_variable_limit=lambda p: quad(
         lambda x: math.exp(-x) * math.cos(x), *(p[:2] + np.array([0, np.inf]))
     ),
+    table_with_fixed_ends=lambda p: quad(
+        lambda x: np.interp(x, [0, 1, 2], p, 0), -1, 2, points=[0, 1]
+    ),
+    dblquad=lambda p: double(p)[0],
+    kink_in_the_outer_variable=lambda p: over_a_square(lambda y, x: y * ramp(x, p)),
+    tplquad=lambda p: triple(p)[0],
+    nquad=lambda p: multiple(p)[0],
+    nquad_with_its_count=lambda p: multiple(p, full_output=True)[0],
+    quad_vec=lambda p: np.sum(np.sin(vector(p)[0])),
+    quad_vec_of_a_number=lambda p: integrate.quad_vec(wave, p[2], np.inf, args=(p,))[0],
+    complex_quad_vec=lambda p: abs(
+        integrate.quad_vec(lambda x: np.exp(1j * p * x), 0, p[0])[0].sum()
+    ),
     fixed_quad=lambda p: integrate.fixed_quad(wave, p[0], p[2], (p,), 7)[0],
 )
 def test_integrals_of_functions(f, way):
     assert_both_modes(f, way, P, 2e-6)
 
 
-def test_full_output():
-    def f(p):
-        return integrate.quad(wave, 0, p[2], p, full_output=True)[0]
-
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: integrate.quad(wave, 0, p[2], p, full_output=True)[0],
+        in_the_long_run(lambda p: vector(p, full_output=True)[0].sum()),
+    ],
+)
+def test_full_output(f):
     assert_close(pijit.grad(f)(P), differences(f, P))
 
 
-@pytest.mark.parametrize("f", [with_limits, in_the_long_run(lambda p: quad(wave, p[2], np.inf, p))])
+@pytest.mark.parametrize(
+    "f",
+    [
+        with_limits,
+        in_the_long_run(lambda p: quad(wave, p[2], np.inf, p)),
+        in_the_long_run(lambda p: double(p)[0]),
+        in_the_long_run(lambda p: np.sum(vector(p)[0] ** 2)),
+    ],
+)
 def test_second_order(f):
     assert_close(pijit.hessian(f, fullgraph=True)(P), differences(pijit.grad(f), P, 1e-4), 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["linear", in_the_long_run("spline")])
+def test_each_item_of_a_long_table_has_its_share(kind):
+    knots = np.linspace(0, 1, 60)
+
+    def area(heights):
+        if kind == "spline":
+            return quad(CubicSpline(knots, heights), 0, 1)
+        return quad(lambda x: np.interp(x, knots, heights), 0, 1)
+
+    units = np.eye(len(knots))
+    shares = CubicSpline(knots, units).integrate(0, 1), np.trapezoid(units, knots)
+    assert_close(pijit.grad(area)(1 + knots), shares[kind == "linear"], 1e-9)
 
 
 def test_the_second_order_at_a_moving_kink_is_refused():
@@ -104,6 +171,15 @@ def test_the_second_order_at_a_moving_kink_is_refused():
             for each in [
                 (lambda p: quad(lambda x: np.floor(x * p[1]), 0, 2), "jumps"),
                 (lambda p: quad(lambda x: x % p[0], 0, 1), "jumps"),
+                (lambda p: quad(lambda x: np.interp(x - p[0], [0, 9], [1, 2], 0), 0, 1), "jumps"),
+                (lambda p: over_a_square(lambda y, x: y < p[0]), "jumps"),
+                (lambda p: over_a_square(lambda y, x: x < p[0]), "jumps"),
+                (lambda p: over_a_square(lambda y, x: 1 if y > 0.5 and x < p[0] else 0), "jumps"),
+                (lambda p: integrate.tplquad(lambda z, y, x: x < p[0], *[0, 1] * 3)[0], "jumps"),
+                (
+                    lambda p: integrate.quad_vec(lambda x: np.sin(p / x), 0, 1, limit=3)[0][0],
+                    "not converged",
+                ),
                 (lambda p: quad(lambda x: np.heaviside(x - p[0], 0), 0, 1), "jumps"),
                 (lambda p: quad(lambda x: (p[0] - x) ** -0.5, 0, p[0]), "singular"),
                 (lambda p: quad(lambda x: (x + p[0] - 0.6) ** -0.5, 0, 1), "singular"),
@@ -121,7 +197,7 @@ def test_refusals_name_the_line_and_the_cause(f, cause):
     for derivative in (pijit.grad(f), lambda p: pijit.jvp(f, [p], [P])):
         with pytest.raises(GradientError, match=cause) as caught:
             derivative(P)
-        assert "quad() at test_integrals.py:" in str(caught.value)
+        assert re.search(r"quad(_vec)?\(\) at test_integrals.py:", str(caught.value))
 
 
 @quick_ways
@@ -134,9 +210,9 @@ def test_samples_in_a_series(way):
     assert_close(way.of(pijit.grad, f)(P), differences(f, P))
 
 
-def test_an_opaque_solver_names_itself():
-    with pytest.raises(GradientError, match=r"dblquad\(\) at test_integrals.py:\d+"):
-        pijit.grad(lambda p: integrate.dblquad(lambda y, x: wave(x * y, p), 0, 1, 0, 1)[0])(P)
+@pytest.mark.parametrize("f", [double, vector, *map(in_the_long_run, (triple, multiple, counted))])
+def test_the_results_of_the_other_integrators_are_scipys(f):
+    assert_same(captured(f)(P), f(P), scale=1e-3)
 
 
 def test_quad_warns_as_it_does_without_pijit():

@@ -385,8 +385,9 @@ r = sum(itertools.chain.from_iterable([b, b]))
 r = copy.deepcopy(Holder(b)).total + copy.deepcopy(Holder(x)).total + copy.copy(b)[1]
 inner = [x]; twice = copy.deepcopy([inner, inner]); twice[0].append(b); r = sum(twice[1]).sum()
 r = dataclasses.asdict(Holder(b))["array"].sum()
-scipy.integrate.dblquad(lambda s, t: t * b[0], 0, 1, 0, 1); r = b @ b
+scipy.integrate.qmc_quad(lambda t: t[0], [0], b[:1]); r = b @ b
 r = scipy.integrate.quad(lambda t: t * b[0], 0, 1)[0]
+r = scipy.integrate.dblquad(lambda s, t: t * b[0], 0, 1, 0, 1)[0]
 """)
 def test_buffers_are_followed_through_protocols(code):
     assert_followed(objective(code))
@@ -489,7 +490,7 @@ def test_parsing_is_not_folded_into_a_graph():
 
 
 @each("""
-r = scipy.integrate.dblquad(lambda s, t: t * b[0], 0, 1, 0, 1)[0]
+r = scipy.integrate.qmc_quad(lambda t: t[0], [0], b[:1])[0]
 r = np.array(collections.deque([b, b])).sum()
 r = functools.lru_cache(lambda: b.sum())()
 r = operator.attrgetter("total")(Holder(b))

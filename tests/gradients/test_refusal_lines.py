@@ -17,7 +17,7 @@ T = np.linspace(0.1, 1, 8)
         (lambda p: stats.gamma(p).mean(), "mean"),
         (lambda p: interpolate.splrep(T, T**p)[1].sum(), "splrep"),
         (lambda p: interpolate.UnivariateSpline(T, T**p)(0.3), "UnivariateSpline"),
-        (lambda p: integrate.quad_vec(lambda x: x * p * T, 0, 1)[0][1], "quad_vec"),
+        (lambda p: integrate.qmc_quad(lambda x: x[0], [0], p * T[:1])[0], "qmc_quad"),
         (lambda p: (pd.Series(T) * p).groupby(T > 0.5).max().sum(), "GroupBy"),
         (lambda p: stats.vonmises.cdf(0.3, p), "vonmises"),
     ],

@@ -130,6 +130,11 @@ def size_of(tracer: Tracer, function: _Callback) -> Dim:
     return function.graph.outputs[0].type.size
 
 
+def like_result(tracer: Tracer, function: _Callback) -> Array:
+    type_ = function.graph.outputs[0].type._replace(equals=None)
+    return Array(Value(type_ if type_.is_inexact else type_._replace(dtype=FLOAT)))
+
+
 def solved(tracer: Tracer, site: Site, arguments: Thing, like: Thing) -> Thing:
     if tracer.reader.is_resident:
         raise Unsupported("opaque-call", f"{site.name}() takes no arrays on a device")
@@ -239,15 +244,18 @@ def integral(
     tracer: Tracer, integrand: Thing, found: Thing, operands: Args, *options: Thing
 ) -> Array:
     label, weight, limit = tracer.concrete(options)
-    graph = Graph("integrand", [Value(Type(FLOAT, (), Kind.PYTHON))])
+    graph, whole = (
+        Graph("integrand", [Value(Type(FLOAT, (), Kind.PYTHON))]),
+        value_of(tracer, found),
+    )
 
     def evaluated() -> list[Value]:
         height = value_of(tracer, tracer.call(integrand, (Array(graph.inputs[0]),)))
-        return [el.cast(conformed(height, ()), FLOAT)]
+        return [el.cast(conformed(height, whole.shape), whole.dtype)]
 
     rule, read = overrides.traced_apart(tracer, graph, evaluated)
     depth, sizes = overrides.orders_wanted(tracer) - 1, tuple(x.size for x in free_symbols(rule))
-    value = stop_gradient(value_of(tracer, found), kind=Kind.PYTHON)
+    value = stop_gradient(whole, kind=whole.type.kind)
     attributes = {"label": label, "weight": weight, "limit": limit, "sizes": sizes, "depth": depth}
     given = (value_of(tracer, each) for each in operands)
     return Array(integrals.integral(value, *given, *read, count=1, rule=rule, **attributes))

@@ -139,6 +139,11 @@ def size_of(function: object) -> Any:
     return None
 
 
+def like_result(function: object) -> Any:
+    """Return a sample of what a callback gives, for `solved`. Only a trace needs one."""
+    return None
+
+
 def solved(site: Site, arguments: Given, like: object) -> Any:
     """Call the solver, and return its result. A gradient in any float of that raises.
 
@@ -255,5 +260,6 @@ handles(call_once_more)(lambda tracer, function, x: None)  # a traced callback s
 handles(untraced)(lambda tracer, value, *_: value)
 handles(constant)(overrides.stopped)
 handles(count_of_arguments)(functools.partial(traced.count_of_arguments, count_of_arguments))
-for _step in (callback, size_of, solved, amended, integral, is_differentiated, leave_to_cpython):
+_STEPS = callback, size_of, like_result, solved, amended, integral
+for _step in (*_STEPS, is_differentiated, leave_to_cpython):
     handles(_step)(getattr(traced, _step.__name__))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,13 +13,15 @@ from pijit._support.errors import GradientError, SideExit
 from pijit.ir.types import Array
 
 T = TypeVar("T")
+Function = Callable[[float], Any]
 
 GOAL, ENOUGH = 1e-9, 1e-6  # relative errors
 FIRST_LIMIT, LEAST_LIMIT = 30, 200  # subintervals
-MOST_CUTS = 32
-MOST_PROBES = 200_000  # in a search for flips
+MOST_PROBES = 1_000_000  # in a search for flips, each of which takes about 50
+NARROWEST = 1e-12  # piece between two flips, relative to its place
 INSIDE = 2.0**-50  # how far from a limit the integrand is taken, relative to the interval
 SMALLEST_JUMP = 1e-7  # relative to the integrand's largest value
+_CAN_BE_CUT = None, "cos", "sin"  # the weights that do not depend on the limits
 
 
 class _Piece(NamedTuple):
@@ -28,7 +30,7 @@ class _Piece(NamedTuple):
     sign: int
     options: dict[str, Any]
 
-    def quad(self, function: Callable[[float], Any], **options: Any) -> tuple[float, float, str]:
+    def quad(self, function: Function, **options: Any) -> tuple[float, float, str]:
         """Return the integral, its error, and what went wrong."""
         quad = sys.modules["scipy.integrate"].quad
         value, error, _, *problem = quad(
@@ -36,11 +38,21 @@ class _Piece(NamedTuple):
         )
         return value, error, problem[0] if problem else ""
 
+    def first_places(self) -> list[float]:
+        """Return the places at which QUADPACK first evaluates an integrand that has no weight."""
+        places: list[float] = []
+        self.quad(lambda x: places.append(x) or 0.0, weight=None)  # type: ignore[func-returns-value]
+        return places
+
+    def near_the_ends(self) -> list[float]:
+        step = min(self.high - self.low, 1) * 1e-9
+        return [*filter(math.isfinite, (self.low + step, self.high - step))]
+
     @property
     def is_fourier(self) -> bool:
         return self.options["weight"] is not None and math.isinf(self.high - self.low)
 
-    def size(self, function: Callable[[float], Any]) -> float:
+    def size(self, function: Function) -> float:
         """Return about the integral of the absolute value, with no weight, or over a few cycles."""
         piece = self
         if self.is_fourier:
@@ -55,8 +67,7 @@ def pieces(a: Array, b: Array, wvar: Array, points: Array, weight: Any, limit: i
     options = {"weight": weight, "limit": max(limit, LEAST_LIMIT)}
     if weight:
         options["wvar"] = wvar.item() if wvar.size == 1 else tuple(wvar)
-    can_be_cut = weight in (None, "cos", "sin")
-    cuts = sorted({x for x in points.tolist() if can_be_cut and low < x < high})
+    cuts = sorted({x for x in points.tolist() if weight in _CAN_BE_CUT and low < x < high})
     ends = itertools.pairwise([low, *cuts, high]) if low < high else ()
     return [_Piece(*pair, 1 if a < b else -1, options) for pair in ends]
 
@@ -78,26 +89,66 @@ def _quietly(function: Callable[..., T]) -> Callable[..., T]:
 
 
 @_quietly
-def integrated(of: str, integrand: Callable[[float], Any], parts: list[_Piece], zero: Any) -> Any:
-    """Integrate each number that the integrand gives, for a result like `zero`."""
+def integrated(
+    of: str, integrand: Function, parts: list[_Piece], zero: Any, mark: Function | None
+) -> Any:
+    """Integrate each number that the integrand gives, for a result like `zero`.
+
+    `mark` stands for the integrand's decisions. The interval is cut where they change, since
+    QUADPACK would miss a number that is zero but for a short stretch, such as a table's item.
+    """
     total = np.array(zero)
     numbers = total.reshape(-1).view(float)
-    known: dict[float, list[float]] = {}  # QUADPACK visits much the same places for each number
-    is_flat = total.ndim == 1 and total.dtype == float
-
-    def item(number: int, x: float) -> float:
-        if (row := known.get(x)) is None:
-            found = integrand(x)
-            row = known[x] = (found if is_flat else np.ravel(found).view(float)).tolist()
-        return row[number]
-
-    for number in range(numbers.size):
-        one = integrand if type(zero) is np.float64 else functools.partial(item, number)
-        numbers[number] = sum(part.sign * _converged(part, one, of) for part in parts)
+    for part in [each for whole in parts for each in _smooth_parts(of, whole, mark)]:
+        if type(zero) is np.float64:
+            numbers += part.sign * _converged(part, integrand, of)
+            continue
+        row = functools.cache(lambda x: np.ravel(integrand(x)).view(float).tolist())
+        places = () if part.options["weight"] else part.first_places()
+        is_wanted = np.any([*map(row, places)], axis=0) if places else np.ones(len(numbers))
+        for number in np.flatnonzero(is_wanted).tolist():
+            numbers[number] += part.sign * _converged(
+                part, functools.partial(_item, row, number), of
+            )
     return total
 
 
-def _converged(part: _Piece, function: Callable[[float], Any], of: str) -> float:
+def _item(row: Function, number: int, x: float) -> Any:
+    return row(x)[number]
+
+
+def _smooth_parts(of: str, part: _Piece, mark: Function | None) -> list[_Piece]:
+    if mark is None or part.options["weight"] not in _CAN_BE_CUT:
+        return [part]
+    cuts = [part.low]
+    for pair in _flips(functools.cache(mark), [*part.first_places(), *part.near_the_ends()]):
+        if pair is None:
+            raise GradientError(
+                f"pijit cannot differentiate {of}, because its integrand switches too often; "
+                "smooth it"
+            )
+        if not math.isclose(pair[1], cuts[-1], rel_tol=NARROWEST):
+            cuts.append(pair[1])
+    return [part._replace(low=a, high=b) for a, b in itertools.pairwise([*cuts, part.high])]
+
+
+def _flips(mark: Function, places: list[float]) -> Iterator[tuple[float, float] | None]:
+    """Yield, in order, neighbouring floats whose marks differ, and None if there are too many."""
+    pending = [*itertools.pairwise(sorted(places))][::-1]
+    for _ in range(MOST_PROBES):
+        while pending and mark(pending[-1][0]) == mark(pending[-1][1]):
+            pending.pop()
+        if not pending:
+            return
+        low, high = pending.pop()
+        if low < (middle := (low + high) / 2) < high and high - low > 1e-100:
+            pending += [(middle, high), (low, middle)]
+        else:
+            yield low, high
+    yield None
+
+
+def _converged(part: _Piece, function: Function, of: str) -> float:
     """Return an integral, whose error is judged against its terms only if they cancel."""
     if not part.is_fourier:
         value, _, problem = part.quad(function, epsabs=0, epsrel=GOAL, limit=FIRST_LIMIT)
@@ -115,7 +166,7 @@ def _converged(part: _Piece, function: Callable[[float], Any], of: str) -> float
 
 @_quietly
 def inside(
-    of: str, integrand: Callable[[float], Any], limit: Array, far_limit: Array, whole: Any
+    of: str, integrand: Function, limit: Array, far_limit: Array, whole: Any
 ) -> tuple[float, bool]:
     """Return a place just inside a limit, and whether the integrand grows without bound there.
 
@@ -132,35 +183,23 @@ def inside(
 
 
 @_quietly
-def flips(of: str, watched: Callable[[float], Any], parts: list[_Piece]) -> tuple[bool, Array]:
-    """Return whether an integrand jumps where its decisions change, and some of those places.
+def jumps(of: str, watched: Function, parts: list[_Piece]) -> tuple[bool]:
+    """Return whether an integrand jumps where its decisions change.
 
     `watched` gives its value, and a number that stands for its decisions. Changes are looked for
     between the places that QUADPACK visits, and close to the ends.
     """
-    seen: dict[float, Any] = {}
+    at, places = functools.cache(watched), list[float]()
 
     def height(x: float) -> float:
-        seen[x] = watched(x)
-        return float(np.sum(np.abs(seen[x][0])))
+        places.append(x)
+        return float(np.sum(np.abs(at(x)[0])))
 
     for part in parts:
         part.quad(height, epsabs=1e-8)
-        for end, other in (part[:2], part[1::-1]):
-            if math.isfinite(end):
-                height(end + math.copysign(min(abs(other - end), 1), other - end) * 1e-9)
-    sizes = [np.max(np.abs(value), initial=0) for value, _ in seen.values()]
+        for x in part.near_the_ends():
+            height(x)
+    sizes = [np.max(np.abs(at(x)[0]), initial=0) for x in places]
     least = SMALLEST_JUMP * max(filter(math.isfinite, sizes), default=0)
-    pending, cuts = [*itertools.pairwise(sorted(seen))], []
-    while pending and len(seen) < MOST_PROBES:
-        low, high = pending.pop()
-        if seen[low][1] == seen[high][1]:
-            continue
-        if low < (middle := (low + high) / 2) < high and high - low > 1e-100:
-            height(middle)
-            pending += [(low, middle), (middle, high)]
-        elif np.any(np.abs(seen[low][0] - seen[high][0]) > least):
-            return True, np.zeros(MOST_CUTS)
-        else:
-            cuts.append(middle)
-    return bool(pending), np.array([*cuts, *[np.nan] * MOST_CUTS][:MOST_CUTS])
+    pairs = _flips(lambda x: at(x)[1], places)
+    return (any(not x or np.any(np.abs(at(x[0])[0] - at(x[1])[0]) > least) for x in pairs),)
