@@ -15,6 +15,7 @@ from pijit.executor.run.program import Context, Program
 from pijit.ir.analysis import all_nodes, host_calls, repeats
 from pijit.ir.graph import Graph
 from pijit.ops.primitives.collectives import transposed_results
+from pijit.ops.primitives.solvers import UNREPORTED
 from pijit.tracer.driver.capture import Capture
 from pijit.tracer.driver.costs import Costs, total
 from pijit.tracer.state.guards import Entry, Guards
@@ -43,7 +44,8 @@ class Variant(NamedTuple):
 def host_call_reports(graph: Graph) -> list[reports.Report]:
     loops = filter(repeats, all_nodes(graph.nodes))
     repeated = {node for loop in loops for node in all_nodes(loop.regions[0].nodes)}
-    return [reports.of_host_call(node, node in repeated) for node in host_calls(graph)]
+    calls = (node for node in host_calls(graph) if node.attributes.get("name") != UNREPORTED)
+    return [reports.of_host_call(node, node in repeated) for node in calls]
 
 
 def costs_of(captured: Capture, runner: Runner, is_whole_call: bool) -> Costs:

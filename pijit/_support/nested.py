@@ -58,6 +58,9 @@ class Trees:
     def identity(self, thing: object) -> int:
         return id(thing)
 
+    def is_record(self, kind: type) -> bool:
+        return is_record(kind)
+
     def holds_floats(self, leaf: object) -> bool:
         return holds_floats(leaf)
 
@@ -67,7 +70,7 @@ class Trees:
 
     def attributes(self, thing: object) -> Parts | None:
         """Return the attributes of a dataclass or a `SimpleNamespace`, and None otherwise."""
-        if not is_record(kind := type(thing)):
+        if not self.is_record(kind := type(thing)):
             return None
         found = defaults_of(kind) | attributes_of(thing)
         return {name: x for name, x in found.items() if not is_cached(kind, name)}

@@ -330,7 +330,7 @@ def _stand_in(target: Any, inner: Any, variant: Callable[[Any], Function]) -> An
     if key is not None and isinstance(model := model_of(key), Polyfill):
         return variant(model.function)
     for (module, name), replacement in REPLACED.items():
-        if module in sys.modules and target is getattr(sys.modules[module], name, None):
+        if hasattr(loaded := sys.modules.get(module), name) and target is getattr(loaded, name):
             return functools.partial(array_likes.call_replaced, replacement, target)
     if getattr(function, "__module__", None) in FOLLOWED_MODULES and not isinstance(inner, type):
         return variant(inner)

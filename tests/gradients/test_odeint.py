@@ -331,7 +331,7 @@ def test_many_parameters(ode_engine):
     rng = np.random.default_rng(0)
     args = rng.normal(size=(20, 20)) / 4 - np.diag(np.geomspace(1, 1e3, 20)), rng.normal(size=20)
     for pair in zip(*(pijit.grad(f, (0, 1))(*args) for f in (linear, exact)), strict=True):
-        assert_allclose(*pair, 1e-7, TIGHT["atol"] if ode_engine == "traced" else 1e-12)
+        assert_allclose(*pair, 1e-7, 1e-12)
 
 
 def test_a_banded_system_with_its_jacobian():

@@ -3,20 +3,23 @@
 import dataclasses
 import functools
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import assert_close, call_compiled, captured, differences, strictly
 from scipy import sparse
-from scipy.integrate import DOP853, RK45, odeint, solve_ivp
+from scipy.integrate import DOP853, RK45, odeint, quad, solve_ivp
+from scipy.interpolate import CubicSpline, RegularGridInterpolator, interp1d
 from scipy.optimize import brentq
 from seeds import in_the_long_run
 from ways import BROKEN, NATIVE, WHOLE
 
 import pijit
 from pijit import GradientError, Tensor
-from pijit._transforms.ode import recorded
+from pijit._runtime import reports
+from pijit._transforms.ode import fields, recorded
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -82,6 +85,11 @@ def second_crossing(p):
 def dense_to_its_end(p):
     run = solved(p, (0, 2), dense_output=True)
     return np.sum(run.sol(np.linspace(run.t[0], run.t[-1], 5)))
+
+
+def area_under_the_curve(p):
+    run = solved(p, (0, 1), dense_output=True, rtol=1e-7)
+    return quad(lambda t: run.sol(t)[0] ** 2, 0, p[0])[0]
 
 
 def bounces(p):
@@ -210,6 +218,11 @@ def test_in_native_code_and_across_breaks(f, way, unrecorded):
     assert_close(way.of(pijit.grad, f)(P), differences(f, P, 1e-3), 3e-5)
 
 
+@pytest.mark.parametrize("f", [in_the_long_run(area_under_the_curve)])
+def test_an_integral_of_the_dense_output(f, unrecorded):
+    assert_close(NATIVE.of(pijit.grad, f)(P), differences(f, P, 1e-3), 3e-5)
+
+
 def test_a_loop_of_solves_runs_natively(unoptimised):
     def decay(y, t, p):
         return -p[0] * y
@@ -324,6 +337,14 @@ def test_options_that_a_trace_may_not_take(options):
     assert_close(pijit.grad(lambda p: f(p))(P), differences(at_the_ends, P, 1e-3), 3e-5)
 
 
+@pytest.mark.parametrize("method", [in_the_long_run("BDF")])
+def test_a_sparse_jacobian_of_a_list_stays_in_the_graph(method, unrecorded):
+    def f(p):
+        return at_the_ends(p, method=method, jac=pijit.jacobian(swing, 1, sparse=True))
+
+    assert_close(WHOLE.of(pijit.grad, f)(P), differences(at_the_ends, P, 1e-3), 3e-5)
+
+
 def test_an_implicit_method_gets_the_exact_jacobian():
     def f(p, **options):
         return solved(p, method="Radau", dense_output=True, rtol=1e-4, **options)
@@ -383,6 +404,74 @@ def test_a_jump_that_moves_has_its_derivative(dose):
         return solve_ivp(lambda t, y: dose(t - k) - y, (0, 2), [0.0], **TIGHT).y[0, -1]
 
     assert pijit.grad(f)(0.7) == pytest.approx(2 * np.exp(0.7 - 2), rel=1e-6)
+
+
+KNOTS = np.linspace(0, 1.2, 4)
+FINE = {"rtol": 1e-11, "atol": 1e-12}
+
+
+def driven(slope, y0=0.1):
+    return solve_ivp(slope, (0, KNOTS[-1]), [y0], **FINE).y[0, -1]
+
+
+def by_a_grid(p, y0=0.1, **options):
+    grid = RegularGridInterpolator((KNOTS, 2 * KNOTS), np.cos(np.outer(p, p) / 2), **options)
+    return driven(lambda t, y: grid([t, y[0]]) - 0.2 * y, y0)
+
+
+def by_a_curve(kind, p):
+    curve = kind(KNOTS, p)
+    return driven(lambda t, y: curve(y / 2))
+
+
+TABLES = {
+    "linear": functools.partial(by_a_curve, interp1d),
+    "spline": functools.partial(by_a_curve, CubicSpline),
+    "kink in a total": lambda p: solve_ivp(
+        lambda t, y: [-p[0] * y[0], 100 * max(y[0] - p[3], 0)], (30, 35), [1, 0], **FINE
+    ).y[1, -1],
+    "clamp": lambda p: driven(lambda t, y: p[1] - max(y[0] - p[3], 0)),
+    "jump that is not reached": lambda p: driven(lambda t, y: p[1] * y * (y < 9 * p[0])),
+}
+
+
+@pytest.mark.parametrize("f", [by_a_grid, *(in_the_long_run(f, id=x) for x, f in TABLES.items())])
+def test_a_switch_that_proves_to_be_a_kink_stays_in_the_graph(f, unrecorded):
+    assert_close(WHOLE.of(pijit.grad, f)(P), differences(f, P, 1e-3), 3e-5)
+
+
+@pytest.mark.parametrize("width", [in_the_long_run(1e-4)])
+def test_a_narrow_window_that_has_no_effect_yet(width, unrecorded):
+    def f(k):
+        return driven(lambda t, y: 1 + k * y * (0.5 < y[0] < 0.5 + width))
+
+    assert WHOLE.of(pijit.grad, f)(0.0) == pytest.approx(width * (0.5 + width / 2), rel=1e-4)
+
+
+def off_the_grid(p):
+    return by_a_grid(p, 2.2, bounds_error=False, fill_value=2.0)
+
+
+def crossing_over(p):
+    def slope(t, y):
+        total = 0.0
+        for n in range(8):  # one of these rises, as another falls
+            total += (y[n] > p[3]) * 1e-3 * (n + 1)
+        return np.array([1, -1, p[0] * y[2], 0, 0, 0, 0, 0, total])
+
+    y0 = np.array([0.1, 0.3, 0, 0, 0, 0, 0, 0, 0])
+    return 1e3 * solve_ivp(slope, (0, 1), y0, **FINE).y[-1, -1]
+
+
+@pytest.mark.parametrize("f", [in_the_long_run(off_the_grid), in_the_long_run(crossing_over)])
+def test_one_that_jumps_is_a_break_from_then_on(f, monkeypatch):
+    monkeypatch.setattr(fields, "_JUMPED", set())
+    gradient, expected = pijit.grad(f), differences(f, P, 1e-2)
+    with mock.patch.object(reports, "of_side_exit", wraps=reports.of_side_exit) as exits:
+        for _ in range(2):
+            assert_close(gradient(P), expected, 3e-5)
+    assert fields._JUMPED and exits.call_count <= 1  # with a `try` in SciPy, it is traced anew
+    assert "may switch at test_solve_ivp.py" in str(pijit.explain(gradient))
 
 
 def test_a_complex_state_has_a_value_and_is_refused_a_gradient():

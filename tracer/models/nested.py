@@ -5,7 +5,7 @@ from typing import Any
 from pijit._support.classes import attributes_of, class_attribute, dict_of, slots_of
 from pijit._support.contents import holds_floats, shares_floats
 from pijit._support.errors import Unsupported
-from pijit._support.nested import Parts, Trees, defaults_of, is_cached, is_record
+from pijit._support.nested import Parts, Trees, defaults_of, is_cached
 from pijit.tracer.bytecode.instructions import NULL
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.heap.entrance import changed_pools
@@ -34,7 +34,7 @@ class TracedTrees(Trees):
         return isinstance(moved, Reference) and not self._tracer.heap.is_changed(moved.pool)
 
     def attributes(self, thing: object) -> Parts | None:
-        if not isinstance(thing, Instance | Outside) or not is_record(kind := class_of(thing)):
+        if not isinstance(thing, Instance | Outside) or not self.is_record(kind := class_of(thing)):
             return None
         if isinstance(thing, Instance):
             own = [name for name, x in thing.attributes.items() if x is not NULL]

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pijit._runtime.session import follow
-from pijit._support.nested import TREES, Trees
+from pijit._support.nested import Trees
 from pijit._transforms.ode.nudges import OUT_OF_RANGE
 from pijit._transforms.ode.snapshots import Snapshot
 from pijit._transforms.ode.system import Floats, Slope
 from pijit._transforms.sweeps import Arguments, Function, T
 from pijit._wrapper import code_of
-from pijit.autograd.shadows import LIFTING
+from pijit.autograd.shadows import lift
 from pijit.autograd.storage import plain_copy
 from pijit.autograd.tensor import is_tensor, needs_gradient, unboxed
 from pijit.tracer.control.tracing import Tracer
@@ -26,6 +26,26 @@ from pijit.tracer.state import values as traced
 from pijit.tracer.state.values import Args, Thing
 
 _Span = tuple[int, int, tuple[int, ...]]  # where a parameter starts and stops, and its shape
+
+
+class _WithInterpolants(Trees):
+    """This also takes apart SciPy's interpolants, which may hold values with gradients."""
+
+    def is_record(self, kind: Any) -> bool:
+        is_scipys = kind.__module__.startswith("scipy.interpolate.")
+        return super().is_record(kind) or (is_scipys and kind.__new__ is object.__new__)
+
+
+class _PlainTrees(_WithInterpolants):
+    def opened(self, thing: object) -> object:
+        return lift(thing)
+
+
+class _TracedTrees(_WithInterpolants, TracedTrees):
+    pass
+
+
+_TREES = _PlainTrees()
 
 
 class Convention(NamedTuple):
@@ -53,11 +73,11 @@ class Binding:
     def __init__(self, function: Function, args: Arguments, convention: Convention) -> None:
         closure = function.__closure__ or () if type(function) is types.FunctionType else ()
         filled = {n: cell for n, cell in enumerate(closure) if cell != types.CellType()}
-        cells = {n: LIFTING.outline(cell.cell_contents) for n, cell in filled.items()}
+        cells = {n: _TREES.outline(cell.cell_contents) for n, cell in filled.items()}
         active = {n: x for n, x in cells.items() if any(map(needs_gradient, x.leaves()))}
         self._function, self._convention = function, convention
         self._count, self._cells = len(args), tuple(active)
-        outlines = [*map(LIFTING.outline, args), *active.values()]
+        outlines = [*map(_TREES.outline, args), *active.values()]
         self.parameters = [x for each in outlines for x in each.leaves() if needs_gradient(x)]
         plain = [each.mapped(is_tensor, unboxed) for each in outlines]
         self.args = tuple(plain[: self._count])
@@ -118,7 +138,9 @@ def _cut(p: Floats, spans: Sequence[_Span]) -> list[Floats]:
     return [p[a:b].reshape(shape).copy() if shape else p[a] for a, b, shape in spans]
 
 
-def _filled(tree: object, places: Sequence[int], values: Arguments, trees: Trees = TREES) -> object:
+def _filled(
+    tree: object, places: Sequence[int], values: Arguments, trees: Trees = _TREES
+) -> object:
     """Return the tree with `values` in place of the leaves whose numbers are in `places`."""
     if not places:
         return tree
@@ -129,7 +151,7 @@ def _filled(tree: object, places: Sequence[int], values: Arguments, trees: Trees
 
 @handles(_filled)
 def _filled_traced(tracer: Tracer, tree: object, places: Thing, values: Arguments) -> object:
-    return _filled(tree, tracer.concrete(places), values, TracedTrees(tracer))
+    return _filled(tree, tracer.concrete(places), values, _TracedTrees(tracer))
 
 
 def _with_cells(function: Any, places: Sequence[int], contents: Arguments) -> Any:

@@ -23,6 +23,7 @@ from pijit.autograd.recorded import RecordedGraph
 from pijit.autograd.refusals import users_position
 from pijit.autograd.storage import data_of, plain_copy
 from pijit.autograd.tensor import Tensor
+from pijit.bprop.decisions import deciding
 from pijit.executor.backends.numpy.code import NumpyCode
 from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder
@@ -61,7 +62,7 @@ class _Study:
                 node
                 for node in all_nodes(nodes)
                 if (node.primitive.is_elementwise if by_sign else steps.is_step(node))
-                and any(value in moved and value.type.is_inexact for value in steps.deciding(node))
+                and any(value in moved and value.type.is_inexact for value in deciding(node))
             }
         return self._noted[inputs, by_sign]
 

@@ -3,9 +3,10 @@
 The graph also tells whether `marching.py` can differentiate the ODE.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from pijit._support.errors import Unsupported
 from pijit._support.trees import walk
 from pijit._transforms.ode import steps
 from pijit._transforms.ode.system import Floats
+from pijit.bprop.decisions import deciding, watching
 from pijit.bprop.rules import pulled_back
-from pijit.ir.analysis import all_nodes, dependents, every_node
+from pijit.ir.analysis import all_nodes, dependents, every_node, influences
 from pijit.ir.builder import Builder
 from pijit.ir.cloning import copied
 from pijit.ir.graph import Effect, Graph, Node, Value
@@ -27,16 +29,18 @@ from pijit.ops.primitives.movement import along, reshaped
 from pijit.ops.primitives.one_sided import KINKS
 from pijit.ops.primitives.pass_through import custom_vjp, stop_gradient
 from pijit.ops.primitives.runtime import ensure, require
+from pijit.ops.primitives.solvers import UNREPORTED, SolverCall
 from pijit.tracer.control.tracing import Tracer
 from pijit.tracer.models import overrides, solvers
 from pijit.tracer.models.registry import handles
-from pijit.tracer.state.values import Array, Intrinsic, Thing
+from pijit.tracer.state.values import Array, Intrinsic, Source, Thing
 
 Slope = Callable[[Any, Floats, Floats], Floats]
 
 MOST_NODES = 3000  # of a right-hand side, of which the derivatives make a dozen copies
 _KINKS = {*KINKS, ordering.sort, ordering.partition, reductions.reduce_max, reductions.reduce_min}
 _KINKS |= {reductions.cummax, reductions.cummin}
+_JUMPED: set[str] = set()  # the places of switches that a solve could not take for kinks
 
 
 class Field(NamedTuple):
@@ -49,6 +53,9 @@ class Field(NamedTuple):
     has_curvature: bool  # a second derivative may be asked for
     is_rough: bool  # it may have a jump or a kink
     obstacle: str | None  # to native derivatives
+    # If it has switches that can move, this gives its slope and a number for their decisions.
+    watched: Callable[[Any, Floats, Floats], tuple[Floats, Any]] | None
+    give_up: Callable[[], None]  # leaves the graph, and has later traces expect those to jump
 
 
 def is_traced() -> bool:
@@ -105,27 +112,56 @@ def _field_of(tracer: Tracer, function: Thing, t: Thing, y: Thing) -> Field:
     parts = [reshaped(el.cast(inputs[x], FLOAT), (x.type.size,)) for x in active]
     starts = [0, *itertools.accumulate(x.type.size for x in active)]
 
-    def slope(t: Thing, y: Thing, p: Thing) -> Array:
+    def inlined(closed: Graph, t: Thing, y: Thing, p: Thing) -> tuple[Array, ...]:
         packed = value_of(p)
         own = [along(packed, 0, at, x.type.size) for at, x in zip(starts, active, strict=False)]
         pairs = zip([*graph.inputs[:2], *active], [value_of(t), value_of(y), *own], strict=True)
-        copies = inputs | {x: _like(x, each) for x, each in pairs}
-        body = copied(Graph("slope", [], graph.nodes, graph.outputs), copies)
+        given = inputs | {x: _like(x, each) for x, each in pairs}
+        copies = {x: given[first] for x, first in zip(closed.inputs, graph.inputs, strict=True)}
+        body = copied(Graph("slope", [], closed.nodes, closed.outputs), copies)
         if modes := tracer.float_modes():  # so that the derivatives' own calls give no warnings
             for node in all_nodes(body.nodes):
                 node.position = node.position and node.position._replace(modes=modes)
         tracer.builder.graph.nodes += body.nodes
         tracer.builder.adopt(body.nodes)
-        return Array(body.outputs[0])
+        return tuple(map(Array, body.outputs))
 
     has_jacobian, orders = _has_slopes(graph, [graph.inputs[1]]), overrides.orders_wanted(tracer)
-    obstacle = _obstacle(graph, moved, orders) if orders > 0 else None
+    obstacle = _obstacle(graph, moved) if orders > 0 else None
+    switches = _moving_switches(graph, moved, orders) if orders > 0 and not obstacle else []
+    if switches:
+        jump = switches[0] if orders > 1 else _evident_jump(graph, moved, switches)
+        if jump := jump or _earlier_jump(tracer, switches):
+            obstacle = f"a right-hand side may switch at {jump.position}, at a time that can move"
     if tracer.open_sweeps > 2:
         obstacle = "an ODE has native derivatives only to the second order"
-    p = tracer.call(np.concatenate, ([tracer.call(np.zeros, (0,)), *map(Array, parts)],))
-    is_active = bool(moved) and orders > 0
-    is_rough = any(steps.is_step(x) or x.primitive in _KINKS for x in _varying_nodes(graph))
-    return Field(Intrinsic(slope), p, has_jacobian, is_active, orders > 1, is_rough, obstacle)  # type: ignore[arg-type]
+    watcher = watching(graph, [x.output for x in switches]) if switches and not obstacle else None
+    p: Any = tracer.call(np.concatenate, ([tracer.call(np.zeros, (0,)), *map(Array, parts)],))
+    return Field(
+        slope=cast(Any, Intrinsic(lambda *point: inlined(graph, *point)[0])),
+        p=p,
+        has_jacobian=has_jacobian,
+        is_active=bool(moved) and orders > 0,
+        has_curvature=orders > 1,
+        is_rough=any(steps.is_step(x) or x.primitive in _KINKS for x in _varying_nodes(graph)),
+        obstacle=obstacle,
+        watched=cast(Any, watcher and Intrinsic(functools.partial(inlined, watcher))),
+        give_up=cast(Any, Intrinsic(functools.partial(_give_up, switches))),
+    )
+
+
+def _give_up(switches: list[Node]) -> None:
+    text = f"named('{__name__}:_JUMPED').update({_places_of(switches)!r})"
+    (ticket,) = SolverCall(UNREPORTED).emit(text, [])
+    ensure(el.equal(ticket, 0), "an ODE's derivatives need more care")  # no ticket is 0
+
+
+def _places_of(switches: list[Node]) -> tuple[str, ...]:
+    return tuple(sorted({f"{x.position.file}:{x.position.line}" for x in switches if x.position}))
+
+
+def _have_jumped(places: tuple[str, ...]) -> bool:
+    return _JUMPED.issuperset(places)
 
 
 def _like(like: Value, value: Value) -> Value:
@@ -170,30 +206,56 @@ def _has_slopes(graph: Graph, moved: list[Value]) -> bool:
     return not any(node.inputs[0].type.is_inexact for node in refusals)  # others test the data
 
 
-def _obstacle(graph: Graph, active: list[Value], orders: int) -> str | None:
-    """Say what keeps a right-hand side from having native derivatives, if anything does."""
-    t, y = graph.inputs[:2]
+def _obstacle(graph: Graph, active: list[Value]) -> str | None:
+    """Say what keeps a right-hand side from having native derivatives, apart from switches."""
     nodes = list(every_node(graph))
     if len(nodes) > MOST_NODES:
         return "a right-hand side is too long for native derivatives"
     if any(node.primitive.effect is Effect.CALL for node in nodes):
         return "a right-hand side is recursive"
-    if any(each.type.is_complex for each in active) or not _has_slopes(graph, [y, *active]):
+    is_complex = any(each.type.is_complex for each in active)
+    if is_complex or not _has_slopes(graph, [graph.inputs[1], *active]):
         return "a right-hand side has a complex parameter, or no forward mode"
+    return None
+
+
+def _moving_switches(graph: Graph, active: list[Value], orders: int) -> list[Node]:
+    """Return the nodes that may jump at a time that can move. To the second order, kinks do."""
+    t, y = graph.inputs[:2]
     moving, varying = (_influenced(graph, sources) for sources in ([y, *active], [t, y]))
 
     def can_move(node: Node) -> bool:
-        floats = [x for x in steps.deciding(node) if x.type.is_inexact]
+        floats = [x for x in deciding(node) if x.type.is_inexact]
         return not (moving.isdisjoint(floats) or varying.isdisjoint(floats))
 
     def only_guards(node: Node) -> bool:  # as the test for infinities after a sparse product does
         is_test = node.primitive is el.isfinite
         return is_test and _influenced(graph, [node.output]).isdisjoint(graph.outputs)
 
-    for node in itertools.filterfalse(only_guards, filter(can_move, nodes)):
-        if steps.is_step(node) or (orders > 1 and node.primitive in _KINKS):
-            return f"a right-hand side may switch at {node.position}, at a time that can move"
+    nodes = itertools.filterfalse(only_guards, filter(can_move, every_node(graph)))
+    return [x for x in nodes if steps.is_step(x) or (orders > 1 and x.primitive in _KINKS)]
+
+
+def _evident_jump(graph: Graph, active: list[Value], switches: list[Node]) -> Node | None:
+    """Return a switch that cannot be shown to be a kink, if there is one.
+
+    What moves a kink also has a smooth part in the slope, as `x` has in `x if x > 0 else 0`.
+    """
+    smooth = influences(graph.nodes, graph.outputs, lambda x: x.type.is_inexact)
+    abrupt = _influenced(graph, [x for x in (*graph.inputs[:2], *active) if x not in smooth])
+    for node in switches:
+        if not (abrupt.isdisjoint(deciding(node)) and steps.can_be_watched(node)):
+            return node
     return None
+
+
+def _earlier_jump(tracer: Tracer, switches: list[Node]) -> Node | None:
+    """Return the first switch if a graph has been left because of these, and guard that."""
+    found = _have_jumped(places := _places_of(switches))
+    why = f"the switches of a right-hand side have {'' if found else 'not '}jumped"
+    source = Source(repr(places), "the switches")
+    tracer.reader.guards.require_answer(_have_jumped, source, gives=found, why=why)
+    return switches[0] if found else None
 
 
 def _varying_nodes(graph: Graph) -> list[Node]:

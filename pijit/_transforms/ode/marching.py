@@ -14,6 +14,7 @@ import numpy as np
 from pijit._transforms.forward import jacobian, jvp
 from pijit._transforms.ode import tableaux
 from pijit._transforms.ode.fields import Field, Slope, vouch
+from pijit._transforms.ode.flips import Point, surveyed
 from pijit._transforms.ode.nudges import shares
 from pijit._transforms.ode.system import Along, Floats
 from pijit._transforms.overrides import stop_gradient
@@ -29,7 +30,9 @@ _MOST_SAMPLES = 16
 _STEEP, _MOST_HALVINGS = 3, 50  # a bend that outlasts 3 halvings of a step needs shorter steps
 _SHEER = 1e-8  # a bend within this share of the time is a jump, which the recorder must locate
 _SUSPECT, _STRICTEST, _STRICTER = 10, 1e-12, 1e-5  # an error, and the tolerance near a switch
+_FAINT = 1e-3  # a jump that counts as none, beside one whose effect is the tolerance
 _NUDGE = 1e-4
+_AROUND = np.array([-100.0, 0, 1, 100])  # in units of a bend's width
 
 
 class Solved(NamedTuple):
@@ -57,9 +60,21 @@ def followed(field: Field, t0: Any, y0: Floats, solved: Solved) -> Along:
     """Return a function that gives a solver's values their derivatives in `p`, `t0` and `y0`."""
     (times, values, guide, is_stiff, rtol, atol), p = solved, field.p
     origin, direction = guide[0], np.where(guide[-1] < guide[0], -1.0, 1.0)
+    first, last = np.minimum(origin, guide[-1]), np.maximum(origin, guide[-1])
+
+    def time(lapse: Any) -> Any:
+        """Undo any rounding past the ends, where a table may end too."""
+        t = origin + direction * lapse
+        plain = stop_gradient(t)
+        return t + (np.minimum(np.maximum(plain, first), last) - plain)
 
     def slope(lapse: Any, y: Floats, p: Floats) -> Floats:
-        return direction * field.slope(origin + direction * lapse, y, p)
+        return direction * field.slope(time(lapse), y, p)
+
+    def survey(start: Point, end: Point, least: Floats) -> tuple[bool, bool]:
+        if (watched := field.watched) is None:
+            return False, False
+        return surveyed(lambda lapse, y: watched(time(lapse), y, fixed), start, end, least)
 
     with np.errstate(all="ignore"):
         start, fixed = stop_gradient((y0, p))
@@ -67,11 +82,14 @@ def followed(field: Field, t0: Any, y0: Floats, solved: Solved) -> Along:
         # A solution that is small throughout would drown in the absolute tolerance.
         floor = np.minimum(atol / rtol, np.where(peak > 0, peak, 1.0)) + _TINY + 0.0 * start
         tolerance = np.minimum(np.maximum(np.min(rtol), _TIGHTEST), _LOOSEST)
+        tolerance = tolerance * (tolerance / _LOOSEST) ** 0.2  # the errors of more steps add up
         paces = direction * (guide - origin)
         moves = _moves(slope, fixed, direction * (times - origin), values, floor, paces[-1])
         trial = _Trial(slope, start, fixed, moves, floor)
         trial = _with_tangent(trial, peak) if field.has_curvature else trial
-        mesh, matrices = _mesh(trial, paces, tolerance, is_stiff, field.is_rough)
+        mesh, matrices, is_done = _mesh(trial, paces, tolerance, is_stiff, field.is_rough, survey)
+        if not is_done:
+            field.give_up()
         matrices = matrices[:, : len(y0), : len(y0)]
         knots = mesh + np.where(mesh == 0, direction * (t0 - origin), 0.0)
         states, rates = np.zeros((len(mesh), len(y0))), np.zeros((len(mesh), len(y0)))
@@ -167,9 +185,9 @@ def _with_tangent(trial: _Trial, peak: Any) -> _Trial:
 
 
 def _mesh(
-    trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any, is_rough: bool
-) -> tuple[Floats, Floats]:
-    """Return steps that resolve the state and one tangent, and if stiff their ends' Jacobians.
+    trial: _Trial, guide: Floats, tolerance: Any, is_stiff: Any, is_rough: bool, survey: Any
+) -> tuple[Floats, Floats, Any]:
+    """Return steps that resolve the state and one tangent, their Jacobians if stiff, and success.
 
     The tangent moves all inputs, so it shows what any derivative needs. No step passes more than a
     few of those in `guide`, so none skips a pulse that the user's solver has found.
@@ -224,16 +242,22 @@ def _mesh(
             error = error / strictness if t < wary_until else error
         if error <= 1 or is_suspect:
             ends, least = ((t, y, dy), (end, new, dnew)), tolerance * units / span
-            steepness = _steepness(slope, p, dp, ends, least, inverse, is_stiff)
+            steepness, place = _steepness(slope, p, dp, ends, least, inverse, is_stiff)
             if steepness > 0 and h * 0.5**steepness < _SHEER * end:
-                break
+                if not _is_kink(slope, p, ends, least, place, 0.5**steepness):
+                    break
+                steepness = 0
             error = np.float64(np.inf) if steepness >= _STEEP else error
+        if error <= 1:
+            has_jump, flips_twice = survey((t, y), (end, new), _FAINT * tolerance * units / span)
+            if has_jump:
+                break
+            error = np.float64(np.inf) if flips_twice else error
         if error <= 1:
             t, y, dy, rate, drate, is_new = end, new, dnew, rise / h, drise / h, True
             mesh.append(t)
         h = h * np.fmin(np.fmax(0.85 * error**-0.2, 0.2), 5.0)
-    vouch((t >= span) & (not is_new))
-    return np.array(mesh), np.array(matrices)
+    return np.array(mesh), np.array(matrices), (t >= span) & (not is_new)
 
 
 def _next_change(sizes: Floats) -> Any:
@@ -244,8 +268,8 @@ def _next_change(sizes: Floats) -> Any:
 
 def _steepness(
     slope: Slope, p: Floats, dp: Floats, ends: Any, least: Floats, inverse: Floats, is_stiff: Any
-) -> Any:
-    """Return how many halvings of a step a bend in the slope outlasts, if the inputs move it.
+) -> tuple[Any, Any]:
+    """Return how many halvings of a step a bend that the inputs move outlasts, and where it starts.
 
     The state can be accurate across such a jump, as that of `arctan(1 / x)`, and its derivatives
     still miss it. The step is halved towards the jump, once as it is and once with inputs nudged.
@@ -276,4 +300,18 @@ def _steepness(
             places[trial], depth = low, level + 1 if trial == 0 else depth
         if depth == 0:
             break
-    return depth if places[0] != places[1] else 0
+    return depth if places[0] != places[1] else 0, places[0]
+
+
+def _is_kink(slope: Slope, p: Floats, ends: Any, least: Floats, low: Any, width: Any) -> Any:
+    """Return whether the slope changes no faster in a tiny part of a step than well beside it.
+
+    A kink close to the end of a step outlasts as many halvings as a small jump does.
+    """
+    (start, y, _), (stop, new, _) = ends
+    slopes = np.zeros((4, len(y)))
+    for point in range(len(_AROUND)):
+        share = low + width * _AROUND[point]
+        slopes[point] = slope(start + share * (stop - start), y + share * (new - y), p)
+    before, within, after = np.abs(np.diff(slopes, axis=0))
+    return np.all(within <= 3 * (before + after) / _AROUND[-1] + least + 1e-9 * np.abs(slopes[1]))

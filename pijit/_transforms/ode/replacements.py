@@ -92,7 +92,7 @@ def _solve_ivp(site: Site, given: Given) -> Any:
         return field.slope(t, y, p)
 
     if callable(jac := given.get("jac")):
-        given["jac"] = lambda t, y: stop_gradient(np.asarray(jac(t, y, *args)))
+        given["jac"] = lambda t, y: stop_gradient(_matrix(jac(t, y, *args)))
     elif method in IMPLICIT and field.has_jacobian and _would_difference(given, len(y0)):
         given["jac"] = lambda t, y: jacobian(slope, 1)(t, y)
     problem = stop_gradient((t_span, y0, t_eval))
@@ -125,6 +125,12 @@ def _events(given: Any, args: tuple[Any, ...]) -> list[_Event] | None:
 def _would_difference(given: Given, size: int) -> bool:
     """Return whether an implicit solver would find a small, dense Jacobian by differences."""
     return given.get("jac") is None and given.get("jac_sparsity") is None and size <= _MOST_DENSE
+
+
+def _matrix(found: Any) -> Any:
+    """Return a Jacobian as an array. A large sparse one cannot be, which is a break."""
+    is_small = hasattr(found, "toarray") and found.shape[0] <= _MOST_DENSE
+    return found.toarray() if is_small else np.asarray(found)
 
 
 def _vector(given: Any) -> Any:

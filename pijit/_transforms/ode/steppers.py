@@ -16,6 +16,7 @@ from pijit._transforms.ode.fields import vouch
 from pijit._transforms.ode.system import Floats
 from pijit._transforms.solvers import calls
 from pijit._transforms.solvers.calls import Given, Site
+from pijit.ops.primitives.solvers import UNREPORTED
 from pijit.tracer.control.tracing import MOST_STEPS, Tracer
 from pijit.tracer.models.registry import handles
 
@@ -50,7 +51,8 @@ def _checked_tolerances(site: Site, given: Given) -> Any:
     """
     rtol, atol = given["rtol"], np.asarray(given["atol"])
     if np.any(rtol < _LEAST_RTOL) or np.any(atol < 0) or atol.shape not in ((), (given["n"],)):
-        rtol = calls.solved(hosted.site_of(site, "raised_rtol"), given, rtol * np.float64(1))
+        rare = hosted.site_of(Site(site.solver, UNREPORTED, site.label), "raised_rtol")
+        rtol = calls.solved(rare, given, rtol * np.float64(1))
     return rtol, atol
 
 

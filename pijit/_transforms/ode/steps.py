@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pijit.ir.graph import Node, Primitive, Value
+from pijit.ir.graph import Node, Primitive
 from pijit.ir.types import Array
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import interpolation, ordering, reductions, special
@@ -135,9 +135,9 @@ def is_step(node: Node) -> bool:
     return not node.regions and (is_discrete or is_listed or _has_cut(node))
 
 
-def deciding(node: Node) -> Sequence[Value]:
-    """Return the operands that decide where a node's result jumps: all, except for `interp`."""
-    return node.inputs[:2] if node.primitive is interpolation.interp else node.inputs
+def can_be_watched(node: Node) -> bool:
+    """Return whether `decisions.watching` shows each jump of this step."""
+    return len(node.outputs) == 1 and not (node.primitive is el.tan or _has_cut(node))
 
 
 def _has_cut(node: Node) -> bool:

@@ -28,6 +28,7 @@ from pijit.ops.primitives.runtime import size_value
 
 # A program keeps those of its callbacks here for as long as it lives.
 PROGRAMS: "weakref.WeakValueDictionary[Graph, Any]" = weakref.WeakValueDictionary()
+UNREPORTED = "rare call"  # the name of one that is made only to warn or to leave the graph
 ADVICE = "compute it from the solution, or leave it out with pijit.stop_gradient"
 
 _tickets = itertools.count(1)
