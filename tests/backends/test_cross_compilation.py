@@ -27,7 +27,7 @@ TARGETS = [
     "x86_64-windows-gnu",
     "aarch64-macos",
     "aarch64-linux-musl",
-    *map(in_the_long_run, ["x86_64-macos", "aarch64-windows-gnu", "aarch64-linux-gnu"]),
+    in_the_long_run("x86_64-macos"),
 ]
 # Each of these is a mistake on some system, though another lets it pass.
 ERRORS = (

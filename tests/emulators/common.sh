@@ -12,12 +12,7 @@ from_debian() {
 install_python() {
   rm -rf "$root"
   micromamba create -q -y -p "$root" --platform "$1" --override-channels -c conda-forge python=3.13
-  into_site --only-binary :all: --python-version 3.13 "${wheels[@]/#/--platform=}" \
-    "$project[examples,pytest]" "${@:2}"
-  rm -r "$site"/pijit* "$project/build/lib"
-  into_site --no-deps --editable "$project"
-}
-
-into_site() {
-  "${PYTHON:-python3}" -m pip -qq install --no-compile --target "$site" "$@"
+  "${PYTHON:-python3}" -m pip -qq install --no-compile --target "$site" --only-binary :all: \
+    --python-version 3.13 "${wheels[@]/#/--platform=}" \
+    --editable "$project[examples,pytest]" "${@:2}"
 }
