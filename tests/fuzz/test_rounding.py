@@ -60,6 +60,20 @@ def test_pythons_sum_of_its_own_floats():
     assert_bitwise(total, "c", [0.1], [1e-3])
 
 
+def test_pythons_sum_of_its_own_complex_numbers():
+    def total(x, n):
+        z, large = complex(x, -3 * x), 1e99 + 1e99j
+        return (
+            sum([z, large, z, -large]),
+            sum([x, 1e99, x, -1e99, z, large, x, 1, True, np.float64(x), -large]),
+            sum([large, z, -large, np.complex128(z), large, z, -large]),
+            sum([z, complex(np.inf, 1e99), z, -1e99j]),
+            sum((z * k for k in range(n)), 0.1j),
+        )
+
+    assert_bitwise(total, "c", [0.1, 30], [1e-3, 70])
+
+
 def test_a_quotient_of_large_python_ints_is_rounded_once():
     def quotient(n):
         return int(n[0]) / int(n[1])

@@ -14,6 +14,7 @@ from pijit.tracer.state.kinds import class_of
 T = TypeVar("T")
 _MISSING = type("_MISSING", (), {})
 _COMPENSATES_INTS = sum([1e99, 1, -1e99]) == 1  # from Python 3.14
+_COMPENSATES_COMPLEX = sum([1e99j, 1j, -1e99j]) == 1j  # likewise
 
 
 def sum_(items: Iterable[Any], /, start: Any = 0) -> object:
@@ -24,17 +25,35 @@ def sum_(items: Iterable[Any], /, start: Any = 0) -> object:
 
 def compensated_sum(items: Iterable[Any], /, start: Any = 0) -> object:
     """Sum as Python does from 3.12, adding last what the additions of floats have lost."""
-    lost = 0.0
+    lost = lost_imag = 0.0
     for item in items:
         if _is_just(start, float):
             if _is_just(item, float) or (_COMPENSATES_INTS and _is_just(item, int, bool)):
-                term = float(item)
-                larger, smaller = (start, term) if abs(start) >= abs(term) else (term, start)
-                lost += (larger - (start + term)) + smaller
+                lost += _rounding_error(start, float(item))
             elif not _is_just(item, int, bool):
                 start, lost = _restored(start, lost), 0.0
+        elif _COMPENSATES_COMPLEX and _is_just(start, complex):
+            if _is_just(item, complex):
+                lost += _rounding_error(start.real, item.real)
+                lost_imag += _rounding_error(start.imag, item.imag)
+            elif _is_just(item, float, np.float64, int, bool):
+                item = float(item)
+                lost += _rounding_error(start.real, item)
+            else:
+                start, lost, lost_imag = _restored_complex(start, lost, lost_imag), 0.0, 0.0
         start = start + item
+    if _COMPENSATES_COMPLEX and _is_just(start, complex):
+        return _restored_complex(start, lost, lost_imag)
     return _restored(start, lost) if _is_just(start, float) else start
+
+
+def _rounding_error(total: float, term: float) -> float:
+    larger, smaller = (total, term) if abs(total) >= abs(term) else (term, total)
+    return (larger - (total + term)) + smaller
+
+
+def _restored_complex(total: complex, lost: float, lost_imag: float) -> complex:
+    return complex(_restored(total.real, lost), _restored(total.imag, lost_imag))
 
 
 def _restored(total: float, lost: float) -> float:
