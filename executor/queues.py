@@ -42,7 +42,7 @@ class WorkQueue:
         if self._thread is None and self._tasks:
             with self._changed:
                 if self._thread is None:
-                    # A free-threaded Python would pass on this caller's modes to all later tasks.
+                    # A free-threaded Python would pass on this caller's context to all later tasks.
                     work = functools.partial(contextvars.Context().run, self._work)
                     self._thread = threading.Thread(target=work, name=self._name, daemon=True)
                     PLATFORM.start_thread(self._thread)

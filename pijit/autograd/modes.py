@@ -6,7 +6,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar
 
+from pijit._support.threads import keep_modes_from_new_threads
+
 T = TypeVar("T")
+
+keep_modes_from_new_threads()
 
 
 class Within(enum.Enum):

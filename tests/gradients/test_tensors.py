@@ -5,7 +5,6 @@ import copy
 import math
 import pickle
 import threading
-from contextvars import Context
 
 import numpy as np
 import pytest
@@ -126,7 +125,7 @@ def test_failed_pass_writes_no_gradient():
 def test_no_grad_is_per_thread():
     w, results = leaf(), []
     with pijit.no_grad():
-        thread = threading.Thread(target=Context().run, args=[lambda: results.append(w * 2)])
+        thread = threading.Thread(target=lambda: results.append(w * 2))
         thread.start()
         thread.join()
     assert results[0].requires_grad

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from contextvars import Context
 
 import numpy as np
 import pytest
@@ -177,9 +176,7 @@ def test_callback_may_run_graphs_and_may_stop_the_run():
 def test_other_threads_are_left_alone():
     f, results = jit(model), []
     with pijit.debug(before=results.append):
-        thread = threading.Thread(
-            target=Context().run, args=[lambda: results.append(f(np.zeros(1)))]
-        )
+        thread = threading.Thread(target=lambda: results.append(f(np.zeros(1))))
         thread.start()
         thread.join()
     assert len(results) == 1 and np.isnan(results[0]).all()

@@ -12,6 +12,7 @@ from oracle import assert_same
 from processes import run
 
 import pijit
+from pijit._support.threads import PREFIX
 from pijit.executor.queues import WorkQueue
 
 THREADS = 8
@@ -106,6 +107,43 @@ def test_a_queue_does_not_keep_the_modes_of_the_caller_that_started_it():
     queue.submit(lambda: seen.append(mode.get()))
     queue.drain()
     assert seen == ["usual"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="no thread inherits a context here")
+def test_a_thread_inherits_all_but_pijits_modes_unless_it_is_given_a_context():
+    script = """
+        import contextvars
+        from concurrent.futures import ThreadPoolExecutor
+
+        own, w, seen = contextvars.ContextVar("own"), pijit.Tensor(X, requires_grad=True), []
+        own.set("inherited")
+
+        def look():
+            return own.get(), (w * 2).requires_grad, type(pijit.jit(lambda x: x + 1)(X))
+
+        with ThreadPoolExecutor(1) as pool, pijit.no_grad(), pijit.debug(before=seen.append):
+            assert pool.submit(look).result() == ("inherited", True, np.ndarray) and not seen
+            given = contextvars.copy_context()
+            assert not pool.submit(given.run, look).result()[1] and seen
+            thread = threading.Thread(target=lambda: seen.append(look()), context=given)
+            thread.start()
+            thread.join()
+            assert not seen[-1][1]
+
+        with ThreadPoolExecutor(1) as pool:
+            slope = pijit.grad(lambda x: pool.submit(lambda x: x @ x, x).result())(X)
+            assert (slope == 2 * X).all()
+            kept = pool.submit(contextvars.copy_context).result()
+            assert own in kept and not any("pijit" in variable.name for variable in kept)
+    """
+    run(script, PYTHON_THREAD_INHERIT_CONTEXT="1")
+
+
+def test_the_name_of_each_context_variable_says_that_it_is_pijits():
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("pijit.")]
+    things = [thing for module in modules for thing in vars(module).values()]
+    names = [thing.name for thing in things if type(thing) is contextvars.ContextVar]
+    assert names and all(name.startswith(PREFIX) for name in names)
 
 
 @pytest.mark.skipif(getattr(sys, "_is_gil_enabled", lambda: True)(), reason="this Python has a GIL")
