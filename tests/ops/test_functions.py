@@ -158,7 +158,11 @@ def test_promotion_with_every_kind_of_scalar(dtype):
 
 def objective_of(expressions, values):
     function, args = function_of(expressions, values)
-    return lambda *args: scalar_of(*function(*args)), args, tuple(range(sum(map(is_double, args))))
+
+    def objective(*args):
+        return np.real(scalar_of(*function(*args)))  # in newer NumPy, `eig` is always complex
+
+    return objective, args, tuple(range(sum(map(is_double, args))))
 
 
 @pytest.mark.usefixtures("unoptimised")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg as sla
-from oracle import assert_close, call_compiled, differences, strictly
+from oracle import assert_close, assert_same, call_compiled, differences, strictly
 from seeds import in_the_long_run
 
 import pijit
@@ -71,3 +71,17 @@ def test_a_singular_problem_has_a_value_but_no_gradient(cause):
         pijit.grad(f, backend="numpy")(P)
     with pytest.raises(GradientError, match=cause):
         pijit.jit(lambda p: pijit.jvp(f, (p,), (P,)), backend="numpy")(P)
+
+
+@pytest.mark.parametrize("lower", [False, True, 1])
+def test_the_flag_of_cho_factor_is_scipys_and_serves_wherever_it_was_made(lower):
+    def solved(a, outer):
+        for _ in range(2):
+            c, flag = inner = sla.cho_factor(a, lower)
+        halfway = sla.solve_triangular(c, P, lower=flag)
+        return flag, halfway, sla.cho_solve(inner, P), sla.cho_solve(outer, P)
+
+    jitted = strictly(pijit.jit, solved, "numpy")
+    for side in (False, True):
+        outer = sla.cho_factor(CHAIN, side)[0], np.array(side)
+        assert_same(call_compiled(jitted, "numpy", CHAIN, outer), solved(CHAIN, outer), ulps=16)

@@ -22,7 +22,7 @@ from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives.movement import iota
 from pijit.ops.primitives.runtime import least
 from pijit.tracer.control.tracing import Tracer
-from pijit.tracer.models import crossings, list_arrays, polyfills
+from pijit.tracer.models import checks, crossings, list_arrays, polyfills
 from pijit.tracer.models.registry import handles
 from pijit.tracer.restated.deques import Deque
 from pijit.tracer.state import elision
@@ -73,7 +73,7 @@ def call_definition(tracer: Tracer, target: Target, args: Args, kwargs: Kwargs) 
         ]
     )
     named_values = operands(tracer, kwargs, user) if kwargs else {}
-    result = apply(target, values, named_values)
+    result = apply(target, values, named_values, warn=functools.partial(checks.deprecate, tracer))
     if out is not None:
         out = _writable(tracer.reader.force(out))
         if target in _FILL_IN_STEPS and crossings.shares_owner(args, out):

@@ -144,7 +144,7 @@ def _operation(tracer: Tracer, name: str, args: Args, kwargs: Kwargs) -> Thing:
         return first
     if not isinstance(found, Matrix | Factors):
         has_order = name in _ORDERED and isinstance(found, Value) and found.ndim == 2
-        return _dense(tracer, found, has_order and np.isfortran(table.sampled(name, *given)))
+        return _dense(tracer, found, has_order and table.sampled(name, *given).flags.fnc)
     made = call.stand_in(found, args, kwargs)
     return Method(vars(made.stands_for)["solve"], made) if name == "factorized" else made
 

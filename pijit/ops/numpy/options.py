@@ -67,6 +67,8 @@ def as_shape(shape: object) -> Shape:
 
 
 def as_flag(flag: object) -> bool:
+    if isinstance(flag, Value) and flag.literal is not None and not flag.shape:
+        return bool(flag.literal)
     return bool(static_int(flag) if isinstance(flag, Size | Value) else flag)
 
 

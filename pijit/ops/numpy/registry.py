@@ -18,9 +18,10 @@ from pijit._support.errors import Unsupported
 from pijit.ir.builder import current
 from pijit.ir.graph import Node, Value
 from pijit.ir.types import Kind
+from pijit.ops.numpy.deprecations import sample_of
 from pijit.ops.primitives.buffers import view_step
 from pijit.ops.primitives.complexes import refuse_what_is_real_only
-from pijit.ops.primitives.runtime import never_defer, unknown_errors
+from pijit.ops.primitives.runtime import defer_unless, never_defer, unknown_errors
 
 _WITH_KNOWN_ERRORS = {*"amax amin argmax argmin cholesky inv max min solve".split()}
 
@@ -138,9 +139,16 @@ def _misfit(function: Callable[..., object], count: int, names: tuple[str, ...])
 
 
 def apply(
-    target: object, args: tuple[object, ...], kwargs: Mapping[str, object], is_retry: bool = False
+    target: object,
+    args: tuple[object, ...],
+    kwargs: Mapping[str, object],
+    is_retry: bool = False,
+    warn: Callable[[str], None] = lambda sample: defer_unless(False, "the call is deprecated"),
 ) -> Any:
-    """Emit the nodes for `target(*args, **kwargs)`."""
+    """Emit the nodes for `target(*args, **kwargs)`.
+
+    If the call is deprecated, `warn` is given its sample, and emits what gives NumPy's warning.
+    """
     definition = definition_of(target)
     if definition is None:
         raise Unsupported("opaque-call", f"pijit has no definition of {name_of(target)}()")
@@ -152,6 +160,8 @@ def apply(
     with contextlib.nullcontext() if _has_known_errors(target) else unknown_errors():
         start, result = len(nodes), function(*args, **kwargs)
     refuse_what_is_real_only(nodes[start:])
+    if sample := sample_of(target, args, kwargs):
+        warn(sample)
     return result
 
 

@@ -7,6 +7,8 @@ Some results are a choice among many: the phase of a complex vector, or the basi
 a square factor. An objective that depends on the choice has no gradient, and the rules refuse it.
 """
 
+import importlib
+
 import numpy as np
 
 from pijit.ir.graph import Node, Value
@@ -87,6 +89,12 @@ def _scipy_eigh(
     return np.insert(others, places, values), np.insert(rest @ turned, places, vectors, axis=1)
 
 
+def _eig(a: Array, is_scipys: bool = False) -> tuple[Array, ...]:
+    """Call NumPy's `eig` or SciPy's, whose LAPACK may choose other vectors for a repeated value."""
+    found = importlib.import_module("scipy.linalg" if is_scipys else "numpy.linalg").eig(a)
+    return tuple(part.astype(COMPLEX) for part in found)
+
+
 eigh = fallible("eigh", _eigh_type, lambda a, uplo: np.linalg.eigh(a, uplo))
 # SciPy's algorithm gives other signs than NumPy's, and other vectors for a repeated value.
 scipy_eigh = fallible("scipy_eigh", _eigh_type, _scipy_eigh)
@@ -97,8 +105,8 @@ eigvalsh = fallible(
 )
 eig = fallible(
     "eig",
-    lambda a: (Type(COMPLEX, a.shape[:-1]), Type(COMPLEX, a.shape)),
-    lambda a: tuple(part.astype(COMPLEX) for part in np.linalg.eig(a)),
+    lambda a, is_scipys=False: (Type(COMPLEX, a.shape[:-1]), Type(COMPLEX, a.shape)),
+    _eig,
 )
 
 

@@ -16,6 +16,7 @@ from pijit.ops.numpy import norms
 from pijit.ops.numpy.arguments import Axes, Flag, Int, Maybe, Operand, Results
 from pijit.ops.numpy.broadcasting import conformed
 from pijit.ops.numpy.delegation import real_call, unchecked
+from pijit.ops.numpy.deprecations import deprecated
 from pijit.ops.numpy.linalg import as_squares, narrowed, result_dtype, widened
 from pijit.ops.numpy.operands import as_array, with_kind
 from pijit.ops.numpy.options import as_flag, only_default
@@ -163,7 +164,7 @@ def _complex_eig(
 ) -> Results:
     only_default(b=b, left=as_flag(left) or None)
     x = as_squares(_if_double(one_matrix(a, check_finite)))[0]
-    values, vectors = checked(decompositions.eig, x)
+    values, vectors = checked(decompositions.eig, x, is_scipys=True)
     return (values, vectors) if as_flag(right) else values
 
 
@@ -303,5 +304,23 @@ def norm(
     elif x.ndim == 1 and ord in (None, 2):
         return euclidean_length(not_empty(x))
     found = norms.norm(not_empty(x), ord)
-    is_lapacks = x.ndim == 2 and (isinstance(ord, Value) or ord in (1, math.inf))
-    return with_kind(el.cast(found, FLOAT), Kind.PYTHON) if is_lapacks else found
+    return with_kind(el.cast(found, FLOAT), Kind.PYTHON) if _is_lapacks(x, ord) else found
+
+
+def _is_lapacks(x: Value, ord: norms.Order) -> bool:
+    return x.type.is_inexact and x.ndim == 2 and (isinstance(ord, Value) or ord in (1, math.inf))
+
+
+def _sample_of_norm(
+    a: Operand,
+    ord: norms.Order = None,
+    axis: Axes = None,
+    keepdims: Flag = False,
+    check_finite: Flag = True,
+) -> str | None:
+    """Give a sample where SciPy calls the deprecated `np.isfortran`, on its way to LAPACK."""
+    warns = axis is None and not as_flag(keepdims) and _is_lapacks(as_array(a), ord)
+    return "scipy.linalg.norm([[0.0]], 1)" if warns else None
+
+
+deprecated(scipy.linalg.norm, _sample_of_norm, since_numpy="2.6.0")

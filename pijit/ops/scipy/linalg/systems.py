@@ -9,7 +9,7 @@ import scipy.linalg
 from pijit._support.errors import Unsupported, WouldRaise
 from pijit.ir.builder import current
 from pijit.ir.graph import Value
-from pijit.ir.types import FLOAT, DType
+from pijit.ir.types import FLOAT, DType, Kind
 from pijit.ops.numpy import linalg as numpy_linalg
 from pijit.ops.numpy.arguments import Flag, Int, Operand
 from pijit.ops.numpy.broadcasting import conformed
@@ -22,7 +22,7 @@ from pijit.ops.numpy.linalg import (
     result_dtype,
     widened,
 )
-from pijit.ops.numpy.operands import as_array
+from pijit.ops.numpy.operands import as_array, with_kind
 from pijit.ops.numpy.options import SEQUENCES, as_flag
 from pijit.ops.numpy.registry import implements
 from pijit.ops.numpy.ufuncs import call_ufunc, if_finite
@@ -41,6 +41,7 @@ _NOT_FINITE = "the solution of a triangular system is not finite"
 # SciPy 1.14 raises for stacks of matrices, and for the structures that have longer names.
 _IS_OLDEST = np.lib.NumpyVersion(scipy.__version__) < "1.15.0"
 # From SciPy 1.18, `lstsq` gives its residuals as an array, and its rank as one of NumPy's integers.
+# `cho_factor` gives its flag as an array.
 GIVES_ARRAYS = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
 
 
@@ -185,11 +186,12 @@ def cholesky(
 @implements(scipy.linalg.cho_factor)
 def cho_factor(
     a: Operand, lower: Flag = False, overwrite_a: Flag = False, check_finite: Flag = True
-) -> tuple[Value, bool]:
+) -> tuple[Value, Flag]:
     # The other triangle keeps the elements of `a`; SciPy does not promise its contents.
     factor = cholesky(one_matrix(a), lower, check_finite=check_finite)
     given = conformed(el.cast(as_array(a), factor.dtype), factor.shape)
-    return in_triangle(factor, given, lower), as_flag(lower)
+    flag = with_kind(as_array(lower), Kind.ARRAY) if GIVES_ARRAYS else lower
+    return in_triangle(factor, given, lower), flag
 
 
 @implements(scipy.linalg.cho_solve)
@@ -201,8 +203,11 @@ def cho_solve(
 ) -> Value:
     c, lower = as_pair(c_and_lower)
     factor, right, dtype = as_system(operand(c, check_finite), operand(b, check_finite))
-    found = _by_factor(factor if as_flag(lower) else mat.adjoint(factor), right)
-    return as_solution(if_finite(found, _NOT_FINITE), b, dtype)
+    if isinstance(lower, Value) and lower.literal is None and not lower.shape:
+        factor = el.where(el.not_equal(lower, 0), factor, mat.adjoint(factor))
+    elif not as_flag(lower):
+        factor = mat.adjoint(factor)
+    return as_solution(if_finite(_by_factor(factor, right), _NOT_FINITE), b, dtype)
 
 
 @implements(scipy.linalg.inv)
