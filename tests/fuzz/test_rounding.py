@@ -74,6 +74,13 @@ def test_pythons_sum_of_its_own_complex_numbers():
     assert_bitwise(total, "c", [0.1, 30], [1e-3, 70])
 
 
+def test_a_python_complex_takes_numpys_float64_for_a_float():
+    def mixed(z, x):
+        return z + x, z - x, z * x, z / x, z == x, x + z, z * x * np.ones(2, np.complex64)
+
+    assert_bitwise(mixed, "c", [1 + 3j, np.float64(2)])
+
+
 def test_a_quotient_of_large_python_ints_is_rounded_once():
     def quotient(n):
         return int(n[0]) / int(n[1])

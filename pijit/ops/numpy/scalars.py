@@ -90,11 +90,17 @@ def operate(function: Callable[..., Any], *args: Operand) -> Value | Dim:
     if len(sizes) == len(args) and (result := _operate_on_sizes(function, *sizes)) is not None:
         return result
     ufunc, operands = OPERATORS[function], [as_operand(arg) for arg in args]
-    if all(map(is_weak, operands)):
+    if all(map(is_weak, operands)) or (ufunc in _ON_COMPLEX and _is_taken_by_complex(*operands)):
         return _operate_on_python_numbers(ufunc, operands)
     if ufunc is np.power and _squares_booleans(*operands):
         return call_ufunc(np.square, operands[0])
     return call_ufunc(ufunc, *operands)
+
+
+def _is_taken_by_complex(left: Value, right: Value | None = None) -> bool:
+    """Tell whether a Python complex is left of an `np.float64`, which it takes for a `float`."""
+    is_float64 = right is not None and right.dtype == FLOAT and right.type.kind is Kind.SCALAR
+    return is_float64 and is_weak(left) and left.type.is_complex
 
 
 def _squares_booleans(base: Value, exponent: Value) -> bool:
