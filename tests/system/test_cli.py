@@ -26,7 +26,6 @@ sys.exit(int(sys.argv[1]))
 """
 
 RAISES = """\
-import importlib.util
 import json
 import numpy as np
 import pijit
