@@ -107,6 +107,21 @@ def test_a_loop_that_cannot_stay_one_is_unrolled(function):
     assert_same(captured(function)(X), function(X))
 
 
+def test_short_loops_around_a_long_one_do_not_multiply_it():
+    def passes(x):
+        total = 0.0
+        for a in range(4):
+            for b in range(4):
+                for c in range(4):
+                    for i in range(len(x)):
+                        total += np.tanh(x[i] * a + b) * c + np.sin(x[i] - b) * np.cos(x[i] + c)
+        return total
+
+    jitted = captured(passes)
+    assert_same(jitted(X[:100]), passes(X[:100]))
+    assert graph_of(jitted).count("= tanh") <= 16
+
+
 def test_a_loop_that_is_too_long_to_unroll_is_a_break():
     def fill(x):
         table = {}

@@ -4,6 +4,7 @@ import operator
 from typing import Any, NamedTuple
 
 from pijit._support.errors import Unsupported
+from pijit.ir.analysis import all_nodes, repeats
 from pijit.ir.graph import Graph
 from pijit.tracer.bytecode.instructions import Block
 from pijit.tracer.control.interpreter import Frame
@@ -29,6 +30,7 @@ class _Progress(NamedTuple):
     region: Graph  # that the loop began in
     steps_before: int
     heap_uses_before: int
+    nodes_before: int  # in that region
 
 
 class Unroller:
@@ -45,7 +47,8 @@ class Unroller:
             return False
         so_far = self._progress.get(header)
         if so_far is None or self._frame.block is not self._flow.latches[header]:
-            so_far = _Progress(0, tracer.builder.graph, tracer.steps, tracer.heap.uses)
+            region = tracer.builder.graph
+            so_far = _Progress(0, region, tracer.steps, tracer.heap.uses, len(region.nodes))
         self._progress[header] = so_far._replace(trips=so_far.trips + 1)
         collects = header in self._flow.collecting and not self._frame.consume
         if header in strategy.rolled and collects:
@@ -89,7 +92,11 @@ class Unroller:
         steps, uses = tracer.steps - so_far.steps_before, tracer.heap.uses - so_far.heap_uses_before
         if trips > MOST_NESTED and tracer.builder.graph is not so_far.region:
             return True
-        is_long = trips > ALWAYS_UNROLLED and trips * steps > HEAVY
+        # Short loops around a graph's loop would multiply it, and gain nothing by being unrolled.
+        nodes = all_nodes(so_far.region.nodes[so_far.nodes_before :])
+        is_long = trips * steps > HEAVY and (
+            trips > ALWAYS_UNROLLED or (trips > 1 and any(map(repeats, nodes)))
+        )
         return is_long or (trips - 1) * uses > MOST_HEAP_USES
 
     def _note_collected(self, keys: set[Any]) -> None:
