@@ -144,10 +144,19 @@ PJ_SMALL_POWER(i, int64_t) PJ_SMALL_POWER(u, uint64_t)
 PJ_INLINE float _Complex pj_complex_f32(float x, float y) { return __builtin_complex(x, y); }
 PJ_INLINE double _Complex pj_complex_f64(double x, double y) { return __builtin_complex(x, y); }
 
-/* A whole power is taken by multiplying, but never by 1, which would turn an infinity into NaN. */
+/* A quotient is Smith's, with the operands chosen first: a compiler would compute both cases, and
+   the unused one signal a division by zero.
+   A whole power is taken by multiplying, but never by 1, which would turn an infinity into NaN. */
 #define PJ_COMPLEX(t, T, f)                                                        \
     PJ_INLINE T _Complex pj_divide_##t(T _Complex a, T _Complex b) {               \
-        return b != 0 ? a / b : __builtin_complex(__real__ a / (T)0, __imag__ a / (T)0); \
+        T x = __real__ a, y = __imag__ a, u = __real__ b, v = __imag__ b;          \
+        int is_flat = __builtin_fabs##f(u) >= __builtin_fabs##f(v);                \
+        int is_zero = (u == 0) & (v == 0);                                         \
+        T large = is_flat ? u : v, small = is_flat ? v : u;                        \
+        T ratio = small / (large + is_zero), size = large + small * ratio;         \
+        T real = is_zero ? x : is_flat ? x + y * ratio : x * ratio + y;            \
+        T imag = is_zero ? y : is_flat ? y - x * ratio : y * ratio - x;            \
+        return __builtin_complex(real / size, imag / size);                        \
     }                                                                              \
     PJ_INLINE T _Complex pj_small_power_##t(T _Complex z, int n) {                 \
         for (; !(n & 1); n >>= 1) z *= z;                                          \
