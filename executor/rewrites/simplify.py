@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from pijit.executor.rewrites.bounds import Bounds, size_of
+from pijit.executor.rewrites.cheaper import cheaper_result
 from pijit.executor.rewrites.strength import in_cheaper_form
 from pijit.ir.analysis import repeats
 from pijit.ir.builder import Builder, current, result_types
@@ -82,6 +83,8 @@ class _Simplifier:
             return []
         if node.primitive is runtime.size and isinstance(node.attributes["of"], int):
             return [el.cast(current().literal(node.attributes["of"], INT), node.output.dtype)]
+        if (cheaper := cheaper_result(node, inputs)) is not None:
+            return [cheaper]
         outputs = _copy(node, inputs)
         self._bounds.note(replace(node, inputs=inputs))
         return outputs

@@ -76,6 +76,53 @@ def test_a_division_that_a_branch_avoids_does_not_warn():
         assert_same(compiled(function, *args), function(*args))
 
 
+def test_a_complex_divisor_with_one_part_does_not_warn(recwarn):
+    def twiddled(x):
+        y, (rows, columns) = x.copy(), np.mgrid[0:4, 0 : len(x)]
+        for stage in range(7):
+            done, left = 4**stage, 4 ** (6 - stage)
+            factors = np.exp(-2j * np.pi * rows[:, :done] * columns[:, :done] / 4 ** (stage + 1))
+            y *= np.repeat(factors.reshape(4, done, 1), left, axis=2).reshape(-1)
+        return y
+
+    x = np.ones(4**7, complex)
+    assert_same(compiled(twiddled, x), twiddled(x), scale=10)
+    assert not recwarn
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_complex_quotients_of_special_parts():
+    def divide(a, b):
+        return a[:, None] / b
+
+    parts = [0.0, -0.0, 1.0, -2.0, np.inf, -np.inf, np.nan]
+    z = np.array([complex(x, y) for x in parts for y in parts])
+    assert_same(compiled(divide, z, z).view(float), divide(z, z).view(float), signed_zeros=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8, np.complex128, bool])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_sum_under_a_mask_leaves_out_the_rest(dtype):
+    def sums(x, mask):
+        return x[mask].sum(), x[0][mask[0]].sum(), x[mask[:, 0]].sum(axis=0), x[mask].mean()
+
+    x = np.arange(120).reshape(10, 12).astype(dtype)
+    mask = np.arange(120).reshape(10, 12) % 7 < 3
+    if x.dtype.kind in "fc":
+        x[1, :2] = np.nan, np.inf
+    assert_same(compiled(sums, x, mask), sums(x, mask))
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_products_as_real_ones(dtype):
+    def products(a, b):
+        return a @ b, a.real @ b, np.stack([a, 2 * a]) @ b.conj(), a @ b[:, 0]
+
+    parts = np.random.default_rng(0).integers(-9, 9, (2, 33, 14))
+    z = (parts[0] + 1j * parts[1]).astype(dtype)
+    assert_same(compiled(products, z[:13], z[13:].T), products(z[:13], z[13:].T), ulps=0)
+
+
 def test_the_range_of_an_integer_rounds_with_it_into_a_float():
     def is_below(x):
         return np.float64(np.maximum(x[0], 0)) < 2.0**63
