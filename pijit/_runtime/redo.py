@@ -14,7 +14,7 @@ import numpy as np
 
 from pijit._support import generators
 from pijit._support.errors import SideExit
-from pijit.autograd import recorder
+from pijit.autograd import stand_ins
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Redo:
 
     def stand_in(self, target: Any) -> Callable[..., Any] | None:
         """Return what to call in the target's place, if the graph has made that call."""
-        if self._shown and recorder.shows(target):
+        if self._shown and stand_ins.shows(target):
             self._shown -= 1
             is_write = getattr(target, "__name__", None) == "write"
             return len if is_write else lambda *args, **kwargs: None

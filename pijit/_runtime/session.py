@@ -23,7 +23,7 @@ from pijit._runtime.timesheet import Spent
 from pijit._support.codegen import function_like
 from pijit._support.errors import GradientError, GraphBreakError, SideExit
 from pijit._support.libraries import is_followed, library_of
-from pijit.autograd import array_likes, leftovers, recorder, turns
+from pijit.autograd import array_likes, leftovers, recorder, stand_ins, turns
 from pijit.autograd.modes import WITHIN, Within, setting
 from pijit.autograd.refusals import surfacing_refusals
 from pijit.executor.run.program import NeverCompiled, NotCompiled
@@ -304,7 +304,7 @@ class Session:
         if self._redo and (stand_in := self._redo.stand_in(target)):
             return stand_in
         if not (self._follows(inner) or (self._redo and _may_have_been_inlined(inner))):
-            return recorder.intercepted(target, inner, lambda each: rewrap(self._variant(each)))
+            return stand_ins.intercepted(target, inner, lambda each: rewrap(self._variant(each)))
         recorder.touch_scopes(inner)
         is_traced = not (suspends(inner.__code__) or self._redo) and self._depth < DEEPEST_FOLLOWED
         return rewrap(functools.partial(self._call, inner) if is_traced else self._variant(inner))

@@ -24,7 +24,7 @@ from oracle import assert_close
 from seeds import in_the_long_run
 
 import pijit
-from pijit.autograd.recorder import REPLACED
+from pijit.autograd.stand_ins import REPLACED
 from pijit.ops.numpy.registry import definition_of
 from pijit.tracer.models import sparse
 from pijit.tracer.models.registry import model_of

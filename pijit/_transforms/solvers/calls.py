@@ -16,7 +16,7 @@ from pijit._support.contents import holds_floats
 from pijit._support.errors import WouldRaise
 from pijit._support.trees import map_leaves
 from pijit._transforms.sweeps import Arguments, Function
-from pijit.autograd import matrices, recorder
+from pijit.autograd import matrices, recorder, stand_ins
 from pijit.autograd.custom_rules import is_inexact
 from pijit.autograd.cuts import noting_compared
 from pijit.autograd.dead_ends import dead_end
@@ -52,9 +52,9 @@ def replaces(module: str, names: str) -> Callable[[Replacement], Replacement]:
 
     def enter(replacement: Replacement) -> Replacement:
         register_names(module, names, functools.partial(_traced, module, replacement))
-        recorder.FOLLOWED_MODULES.add(replacement.__module__)
+        stand_ins.FOLLOWED_MODULES.add(replacement.__module__)
         for name in names.split():
-            recorder.REPLACED[module, name] = functools.partial(_recorded, module, replacement)
+            stand_ins.REPLACED[module, name] = functools.partial(_recorded, module, replacement)
         return replacement
 
     return enter
@@ -62,7 +62,7 @@ def replaces(module: str, names: str) -> Callable[[Replacement], Replacement]:
 
 def replaces_on_operators(replacement: Replacement) -> Replacement:
     """Enter a function that stands in for the iterative solvers if they get a `LinearOperator`."""
-    recorder.FOLLOWED_MODULES.add(replacement.__module__)
+    stand_ins.FOLLOWED_MODULES.add(replacement.__module__)
     for name in ITERATIVE:
         sparse.ON_OPERATORS[name] = functools.partial(_traced, "scipy.sparse.linalg", replacement)
         matrices.ON_OPERATORS[name] = functools.partial(

@@ -15,7 +15,7 @@ from pijit._transforms.reverse import vjp
 from pijit._transforms.solvers import calls
 from pijit._transforms.solvers.calls import Site, constant
 from pijit._transforms.solvers.shared import TIGHT, slack_of, zero_of
-from pijit.autograd.recorder import FOLLOWED_MODULES
+from pijit.autograd.stand_ins import FOLLOWED_MODULES
 
 FOLLOWED_MODULES.add(__name__)
 

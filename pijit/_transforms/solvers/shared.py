@@ -18,7 +18,7 @@ from pijit._transforms.solvers.calls import (
     leave_to_cpython,
     solved,
 )
-from pijit.autograd.recorder import FOLLOWED_MODULES
+from pijit.autograd.stand_ins import FOLLOWED_MODULES
 
 FOLLOWED_MODULES.add(__name__)
 
