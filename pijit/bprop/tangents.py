@@ -4,9 +4,9 @@ A branch, a loop or a call also carries tangents, and a buffer's tangent is a bu
 primitive is applied to the tangents, and an elementwise one scales them by its slopes. The rule of
 any other is transposed.
 
-Where the chain rule gives 0 / 0, a rule takes the limit from the nodes around it. Nodes with such a
-rule among them are transposed all together, which does take a tape. So are nodes with a collective,
-since its messages must come in the same order on a rank that runs on Tensors.
+Where the chain rule gives 0 / 0, a rule takes the limit from the nodes around it. The nodes of its
+region are transposed all together, which takes a tape for their loops. So are all nodes if one is
+a collective, since its messages must come in the same order on a rank that runs on Tensors.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +14,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pijit._support import timeline
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values, open_function
-from pijit.bprop.pieces import Reversal
-from pijit.bprop.polar import polar_pieces
-from pijit.bprop.reverse import backpropagate, needs_neighbours
+from pijit.bprop.limits import Parts, parts_of, takes_limits
+from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, influences, recurs
 from pijit.ir.builder import current
@@ -44,7 +43,7 @@ def push_forward(
     take_sides(nodes, active)
     outer, builder.is_backward = (builder.position, builder.is_backward), True
     tangents = _Tangents(dict(seeds), wanted := active & needed_values(nodes, results), depth)
-    if transposed_results(nodes) or _has_limits_to_take(nodes, wanted, depth):
+    if transposed_results(nodes) or takes_limits(nodes, wanted, depth):
         tangents.transpose(nodes, [*seeds], [value for value in results if value in wanted])
     else:
         tangents.push(nodes)
@@ -57,19 +56,6 @@ def needed_values(nodes: Sequence[Node], ends: Iterable[Value]) -> set[Value]:
     stopped = {node.output for node in all_nodes(nodes) if node.primitive is stop_gradient}
     ends = [*ends, *transposed_results(nodes)]
     return influences(nodes, ends, lambda value: value.type.is_inexact and value not in stopped)
-
-
-def _has_limits_to_take(nodes: Sequence[Node], active: set[Value], depth: int) -> bool:
-    """Return whether some rule must see the nodes around its own, as in a reverse sweep."""
-    for node in nodes:
-        inner = [region.nodes for region in node.regions]
-        if node.function and not active.isdisjoint(node.inputs):
-            inner.append(open_function(node, active := set(active)).nodes)
-        if any(_has_limits_to_take(each, active, depth) for each in inner):
-            return True
-    live = (node for node in nodes if not active.isdisjoint(node.outputs))
-    has_polar_piece = any(polar_pieces(Reversal(nodes, active, backpropagate)))
-    return has_polar_piece or any(needs_neighbours(node, depth) for node in live)
 
 
 def has_control(nodes: Iterable[Node]) -> bool:
@@ -101,7 +87,10 @@ class _Tangents:
         self._outer = [*dict.fromkeys(outer)]
         if has_control(nodes):
             self._interleave(current().graph, nodes)
-            return
+        else:
+            self._push_each(nodes)
+
+    def _push_each(self, nodes: Sequence[Node]) -> None:
         for node in filter(self._is_live, nodes):
             current().position = node.position
             self._push(node)
@@ -232,9 +221,24 @@ class _Tangents:
 
     def _push_in(self, region: Graph, places: list[int]) -> None:
         results = [region.outputs[k] for k in places]
-        self._interleave(region, region.nodes)
+        is_whole = takes_limits(region.nodes, self._wanted, self._depth)
+        parts = parts_of(region, self._wanted, self._depth) if is_whole else None
+        if not parts:
+            self._interleave(region, region.nodes)
         with current().inside(region):
+            if parts:
+                self._push_in_parts(parts, results)
             region.outputs = [*region.outputs, *map(self.whole, results)]
+
+    def _push_in_parts(self, parts: Parts, results: list[Value]) -> None:
+        position, nodes = current().position, parts.transposed
+        self._push_each(parts.reads)
+        made = {value for node in nodes for value in node.outputs}
+        starts = [x for node in nodes for x in node.uses() if x in self._of and x not in made]
+        ends = [*results, *(x for node in parts.writes for x in node.inputs)]
+        self.transpose(nodes, starts, [x for x in ends if x in made and x in self._wanted])
+        self._push_each(parts.writes)
+        current().position = position
 
 
 def _inexact_places(values: Sequence[Value]) -> list[int]:
