@@ -9,7 +9,7 @@ _IMPLICIT = (
     "wrap it as pijit.implicit(solve, residual), where residual(x, *args) is 0 at x = solve(*args)"
 )
 _BY_PACKAGE = {
-    "scipy.optimize": "use least_squares, curve_fit, minimize without constraints, root or brentq, "
+    "scipy.optimize": "use least_squares, curve_fit, minimize, root or brentq, "
     f"which have derivatives, or {_IMPLICIT}",
     "scipy.integrate": "use quad, simpson, solve_ivp or odeint, which have derivatives, "
     f"or {OWN_RULE}",

@@ -11,6 +11,7 @@ from typing import Any
 
 from pijit._support.codegen import tuple_text
 from pijit.bprop.decisions import WRAPPED, deciding, watching
+from pijit.bprop.flat import ROUNDING
 from pijit.bprop.reverse import backpropagate
 from pijit.ir.analysis import all_nodes, dependents, pruned
 from pijit.ir.builder import Builder, current
@@ -28,7 +29,6 @@ from pijit.ops.primitives.solvers import Field, SolverCall, solver_call
 from pijit.ops.primitives.tripwires import anywhere, refusal
 
 _LOWER, _UPPER, _WEIGHT, _POINTS, _HAS_CONVERGED, _READ = range(1, 7)  # the places of operands
-_STEPPED = (el.ceil, el.floor, el.floor_divide, el.rint, el.sign, el.trunc)
 _SPLIT = "split the integral there, as its limits have derivatives"
 
 
@@ -53,7 +53,7 @@ def _refusing(
     """Emit a zero for an operand's gradient that raises if it `is_refused`, in either mode."""
     of, like = f"{node.attributes['label']}, {reason}", node.inputs[operand]
     zero = refusal(is_refused & anywhere(el.not_equal(cotangent, 0)), of, FLOAT, advice=advice)
-    zero += _total(tripwire(_real(cotangent), is_refused, of))
+    zero += _total(tripwire(_real(cotangent), is_refused, of, advice))
     return move.expanded(el.cast(zero, like.dtype), like.shape)
 
 
@@ -226,7 +226,7 @@ def _decides(node: Node) -> bool:
     if node.regions or node.primitive is solver_call or not node.outputs:
         return False
     is_stepped = (
-        node.primitive in (*_STEPPED, *WRAPPED) or node.attributes.get("name") == "heaviside"
+        node.primitive in (*ROUNDING, *WRAPPED) or node.attributes.get("name") == "heaviside"
     )
     is_discrete = is_stepped or bool(node.function) or not node.outputs[0].type.is_inexact
     return is_discrete and any(x.type.is_inexact for x in node.inputs)

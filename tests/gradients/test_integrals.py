@@ -198,6 +198,7 @@ def test_refusals_name_the_line_and_the_cause(f, cause):
         with pytest.raises(GradientError, match=cause) as caught:
             derivative(P)
         assert re.search(r"quad(_vec)?\(\) at test_integrals.py:", str(caught.value))
+        assert cause != "jumps" or "fix: split the integral" in str(caught.value)
 
 
 @quick_ways

@@ -32,7 +32,8 @@ def _zeros(*operands: Array, **_: object) -> Array:
 
 
 def _refused(node: Node, mask: Value) -> Value:
-    return refusal(mask, node.attributes["of"], node.output.dtype, advice=_ADVICE)
+    advice = node.attributes.get("advice", _ADVICE)
+    return refusal(mask, node.attributes["of"], node.output.dtype, advice=advice)
 
 
 def _where_it_moves(node: Node, mask: Value, cotangent: Value) -> Value:
@@ -68,9 +69,9 @@ unknown_factor = Primitive(
 )
 
 
-def tripwire(x: Value, is_armed: Value, of: str) -> Value:
+def tripwire(x: Value, is_armed: Value, of: str, advice: str = _ADVICE) -> Value:
     """Emit a zero that raises `GradientError` if it is differentiated in `x` where `is_armed`."""
-    return unknown_factor(x, is_armed, of=of, moves="shown")
+    return unknown_factor(x, is_armed, of=of, moves="shown", advice=advice)
 
 
 def _change_slope(x: Value, out: Value, order: int, of: str) -> Value:

@@ -51,7 +51,8 @@ def _vjp(
         given = cotangents[operand]
         for argument in node.inputs[count : count + arity] if given is not None else ():
             total = reduce_sum(argument, axes=tuple(range(argument.ndim)))
-            zero = tripwire(total, current().literal(True, BOOL), MIXED_DERIVATIVE)
+            always = current().literal(True, BOOL)
+            zero = tripwire(total, always, MIXED_DERIVATIVE, "pass it as an argument")
             given = el.cast(zero, node.outputs[operand].dtype) + given
         return given
     if operand >= count + arity:

@@ -62,7 +62,8 @@ def _counts_among_shapes(real: Any) -> list[int]:
 def _refusal(family: Family, method: str, operand: Value, is_armed: Value, case: str) -> Value:
     """Emit a zero whose gradient in `operand` raises where `is_armed` holds."""
     place = f" at {position}" if (position := current().position) else ""
-    return tripwire(double(operand), is_armed, f"{family.real.name}.{method}(){place} {case}")
+    of = f"{family.real.name}.{method}(){place} {case}"
+    return tripwire(double(operand), is_armed, of, "hold that argument with pijit.stop_gradient")
 
 
 def _within(low: Value, high: Value) -> Value:
