@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -53,7 +54,8 @@ class Catcher(Protocol):
 class Builder:
     """A builder appends to its graph the primitives called inside `with builder.active():`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, prefix: str = "dd") -> None:
+        self._prefix = prefix  # of new symbols; a trace has its own, as passes copy its nodes in
         self.open_graphs = [graph]  # the regions being built, outermost first
         self.repeating: set[Graph] = set()  # the regions that may run many times
         self.position: Position | None = None
@@ -208,9 +210,18 @@ class Builder:
         return symbol.size
 
     def run_time_symbol(self, minimum: int | None) -> Size:
-        symbol = Symbol(f"d{len(self._scopes)}", minimum)
+        symbol = Symbol(next(self._unused_names), minimum)
         self._scopes[symbol] = self.graph
         return symbol.size
+
+    @functools.cached_property
+    def _unused_names(self) -> Iterator[str]:
+        """Give names for new symbols, none of which hides one that another builder has made."""
+        nodes = [node for graph in self.open_graphs for node in all_nodes(graph.nodes)]
+        graphs = [*self.open_graphs, *(region for node in nodes for region in node.regions)]
+        symbols = symbols_in(tuple(value.type for graph in graphs for value in graph.inputs))
+        taken = {symbol.name for symbol in (*symbols, *filter(None, map(Node.binds, nodes)))}
+        return (name for n in itertools.count() if (name := f"{self._prefix}{n}") not in taken)
 
     def loop_index(self, limit: Dim | None) -> Size:
         """Return a new symbol for the index of the loop being built, which stays below `limit`."""

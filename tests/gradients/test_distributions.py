@@ -137,8 +137,22 @@ def test_a_shape_with_no_slope_is_refused_but_the_point_has_one():
 
 
 def test_a_number_of_trials_has_no_slope():
-    with pytest.raises(pijit.GradientError, match=r"binom.logpmf\(\) at .* in a whole number"):
+    with pytest.raises(pijit.GradientError, match=r"binom.logpmf\(\) at .* whole number") as caught:
         pijit.grad(lambda n: stats.binom.logpmf(2, n, 0.3))(6.0)
+    assert "fix: hold that argument" in str(caught.value)
+
+
+@pytest.mark.parametrize("backend", ["numpy", in_the_long_run("c")])
+def test_the_loop_of_a_slope_leaves_a_masks_length_alone(backend):
+    def survivors(shape):
+        times = np.array([0.5, 2, 3, 0.1, 4]) * shape
+        late, squares = times > 1, np.zeros(5)
+        squares[late] = times[late] ** 2
+        return special.gammainc(shape, times[late]).sum() + special.gammainc(shape, squares).sum()
+
+    shape = pijit.Tensor(1.5, requires_grad=True)
+    pijit.jit(survivors, backend=backend, wait=True, fullgraph=True)(shape).backward()
+    assert_allclose(shape.grad, (survivors(1.5 + 1e-6) - survivors(1.5 - 1e-6)) / 2e-6, 1e-6)
 
 
 def test_the_median_and_an_interval_are_quantiles():

@@ -71,7 +71,7 @@ class Attempt:
 
     def __init__(self, request: Request, strategy: Strategy) -> None:
         self._request, self._strategy = request, strategy
-        self._builder = Builder(Graph(request.names.function))
+        self._builder = Builder(Graph(request.names.function), prefix="d")
         self.reader = Reader(self._builder, request.history, request.tensors, strategy.spans)
         self.tracer = PythonTracer(self.reader, strategy)
         self.failure: Failure | None = None
