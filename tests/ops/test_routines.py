@@ -116,3 +116,15 @@ def test_scipys_spectrum_of_a_real_signal_is_exactly_symmetric():
             np.testing.assert_allclose(found, expected, 0, 1e-12, strict=True)
             assert_array_equal(found[1:], found[:0:-1].conj())
     assert pijit.stats(jitted).native_calls == 4
+
+
+@pytest.mark.parametrize("shape", [(6, 10, 12), (5, 7, 9), (2, 1, 3)])
+def test_scipys_spectrum_of_a_real_image_is_exactly_symmetric(shape):
+    def spectra(x):
+        return scipy.fft.fftn(x), scipy.fft.ifftn(x, axes=(2, 0)), scipy.fft.fft2(x, (4, 6))
+
+    x = NUMBERS.normal(size=shape)
+    results = pijit.jit(spectra, backend="numpy", fullgraph=True)(x)
+    for found, expected, axes in zip(results, spectra(x), [(0, 1, 2), (2, 0), (1, 2)], strict=True):
+        np.testing.assert_allclose(found, expected, 0, 1e-12, strict=True)
+        assert_array_equal(abs(found), abs(np.roll(np.flip(found, axes), 1, axes)))

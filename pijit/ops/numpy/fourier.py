@@ -98,7 +98,7 @@ def ihfft(a: Operand, n: Int | None = None, axis: Int = -1, norm: str | None = N
     return el.conjugate(rfft(a, n, axis, fourier.OPPOSITE[as_norm(norm)]))
 
 
-def _lengths(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
+def lengths_of(x: Value, s: Axes, axes: Axes) -> list[tuple[Dim | None, int]]:
     """Return an FFT's length (None for the default) and axis number, for each of its axes."""
     if not isinstance(s, _LISTED) or not isinstance(axes, _LISTED):
         raise Unsupported("call-form", "`s` and `axes` are compiled as lists or tuples")
@@ -127,7 +127,7 @@ def over_axes(
 ) -> Value:
     """Emit an FFT such as `rfftn`: the transform `last` on the final axis, `(i)fft` on the rest."""
     x = original = as_array(a)
-    *others, final = _lengths(x, s, default_axes if axes is ... else axes)
+    *others, final = lengths_of(x, s, default_axes if axes is ... else axes)
     if last is not irfft:
         x, others = last(x, *final, norm), others[::-1]
     for length, axis in others:

@@ -3,22 +3,30 @@
 import functools
 import math
 import os
+from collections.abc import Sequence
 
 import scipy.fft
 
 from pijit._support.errors import Unsupported, WouldRaise
+from pijit.ir.builder import current
 from pijit.ir.graph import Value
+from pijit.ir.sizes import Dim
+from pijit.ir.types import BOOL
 from pijit.ops.numpy import fourier
 from pijit.ops.numpy.arguments import Axes, Flag, Int, Operand, Unset
 from pijit.ops.numpy.linalg import result_dtype
 from pijit.ops.numpy.operands import as_array
 from pijit.ops.numpy.options import as_axes, as_axis, one_or_many
 from pijit.ops.numpy.registry import implements
+from pijit.ops.numpy.shapes import roll
 from pijit.ops.primitives import elementwise as el
 from pijit.ops.primitives import movement as move
 from pijit.ops.primitives.fourier import INVERSE, OPPOSITE, orthonormal
 from pijit.ops.primitives.ordering import on_axis
 from pijit.ops.primitives.runtime import require, size_value, static_int
+
+Lengths = Sequence[tuple[Int | None, int]]  # of each axis in a transform, with its number
+_WHOLE = (fourier.fft, fourier.ifft)  # which give both halves of a spectrum
 
 
 def _check_workers(workers: Int | None) -> None:
@@ -38,22 +46,39 @@ def _along_axis(
     workers: Int | None = None,
 ) -> Value:
     _check_workers(workers)
+    if transform in _WHOLE and not (data := as_array(x)).type.is_complex:
+        return _spectrum(transform, data, [(n, as_axis(axis, data.ndim))], norm)
     return transform(x, n, axis, norm)
 
 
-def _mirrored(is_inverse: bool, x: Operand, n: Int | None, axis: Int, norm: str | None) -> Value:
-    """Emit `fft` or `ifft`. As in SciPy, half of a real signal's spectrum is copied from the rest.
+def _spectrum(transform: fourier.Transform, x: Value, lengths: Lengths, norm: str | None) -> Value:
+    """Emit `fft` or `ifft` of real numbers over one axis or several."""
+    *others, (n, last) = lengths
+    half = (fourier.rfft if transform is fourier.fft else fourier.ihfft)(x, n, last, norm)
+    for length, axis in others:
+        half = transform(half, length, axis, norm)
+    return _mirrored(half, fourier.as_points(n, x.shape[last]), [axis for _, axis in lengths])
 
-    The two peaks of a frequency then tie exactly, so `argmax` finds the positive one.
+
+def _mirrored(half: Value, points: Dim, axes: Sequence[int]) -> Value:
+    """Return a real signal's whole spectrum, given the half along the last axis, as SciPy does.
+
+    The two peaks of a frequency then tie exactly, so `argmax` finds the first one.
     """
-    if (data := as_array(x)).type.is_complex:
-        return (fourier.ifft if is_inverse else fourier.fft)(data, n, axis, norm)
-    half = (fourier.ihfft if is_inverse else fourier.rfft)(data, n, axis, norm)
-    at = as_axis(axis, data.ndim)
-    points, other = fourier.as_points(n, data.shape[at]), el.conjugate(half)
-    positive = move.along(half, at, 1, (points - 1) // 2)
-    negative = move.flipped(move.along(other, at, 1, points // 2), at)
-    return move.concatenate(move.along(other, at, 0, 1), positive, negative, axis=at)
+    *others, last = axes
+    other = half
+    for axis in others:
+        other = roll(move.flipped(other, axis), 1, axis)
+    other = el.conjugate(other)
+    is_earlier = current().literal(False, BOOL)  # than its mirror image, which is then a copy of it
+    for axis in (*sorted(others, reverse=True), last):
+        twice = 2 * on_axis(move.iota(length=half.shape[axis]), axis, half.ndim)
+        length = size_value(points if axis == last else half.shape[axis])
+        is_own_mirror = el.equal(twice, 0) | el.equal(twice, length)
+        is_earlier = el.where(is_own_mirror, is_earlier, twice < length)
+    kept = el.where(is_earlier, half, other)
+    negative = move.flipped(move.along(other, last, 1, (points - 1) // 2), last)
+    return move.concatenate(kept, negative, axis=last)
 
 
 def _over_axes(
@@ -70,7 +95,11 @@ def _over_axes(
     lengths, axes = None if s is None else one_or_many(s), default_axes if axes is ... else axes
     if axes is None and lengths is not None:
         axes = range(-len(lengths), 0)
-    return fourier.over_axes(last, None, x, lengths, as_axes(axes, as_array(x).ndim), norm)
+    data = as_array(x)
+    places = as_axes(axes, data.ndim)
+    if last in _WHOLE and not data.type.is_complex:
+        return _spectrum(last, data, fourier.lengths_of(data, lengths, places), norm)
+    return fourier.over_axes(last, None, data, lengths, places, norm)
 
 
 def real_transform(
@@ -109,9 +138,7 @@ def real_transform(
 
 for _name in ("dct", "dst", "idct", "idst"):
     implements(getattr(scipy.fft, _name))(functools.partial(real_transform, _name, True))
-implements(scipy.fft.fft)(functools.partial(_along_axis, functools.partial(_mirrored, False)))
-implements(scipy.fft.ifft)(functools.partial(_along_axis, functools.partial(_mirrored, True)))
-for _name in ("rfft", "irfft", "hfft", "ihfft"):
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     implements(getattr(scipy.fft, _name))(functools.partial(_along_axis, getattr(fourier, _name)))
 for _name, _form in fourier.OVER_AXES.items():
     implements(getattr(scipy.fft, _name))(functools.partial(_over_axes, *_form))
