@@ -244,6 +244,7 @@ def test_a_transform_hands_back_real_matrices():
         "import pandas; r = spsolve(K, pandas.Series(V) * x[0]), sparse.csr_matrix(B).sum(1).A1",
         "ilu = linalg.spilu(K) :: M = linalg.LinearOperator((4, 4), ilu.solve) :: "
         "r = linalg.gmres(K, b, M=M, rtol=1e-12, callback=[].append, callback_type='x')",
+        "M = linalg.LinearOperator((4, 4), linalg.splu(K).solve); r = linalg.gmres(K, b, M=M)",
         "F = linalg.LinearOperator((4, 4), lambda v: S @ v + x[0] * v.sum()) :: "
         "r = linalg.cg(F, b, rtol=1e-12, M=diags(1 / S.diagonal()))",
         in_the_long_run(

@@ -339,7 +339,7 @@ def _real_array_like(
 
 def _bind(function: Any, receiver: object) -> object:
     if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType):
-        is_own = isinstance(receiver, function.__objclass__)
+        is_own = issubclass(type(receiver), function.__objclass__)  # `__class__` may be a disguise
         return function.__get__(receiver) if is_own else getattr(receiver, function.__name__)
     return types.MethodType(function, receiver)
 
