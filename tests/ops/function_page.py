@@ -65,14 +65,31 @@ INTEGRALS = {
     "quad": ("(np.sin, 0, y[0])", "partly"),
     "solve_ivp": ("(lambda t, y: -y, (0, 1), y)", "partly"),
 }
+# These are followed or restated. tests/gradients/test_array_likes.py finds their gradients.
+OF_NUMPY = {
+    **dict.fromkeys(("asmatrix", "matrix"), ("(y).A", "yes")),
+    "poly1d": ("(y)(x)", "partly"),
+    "polyfit": ("(x, y, 2)", "yes"),
+}
+BASES = dict.fromkeys(
+    "Chebyshev Hermite HermiteE Laguerre Legendre Polynomial".split(), ("(y)(x)", "partly")
+)
+MASKED = {
+    "array": ("(y, mask=x > 2).sum()", "yes"),
+    "masked_invalid": ("(y).sum()", "yes"),
+    "masked_where": ("(x > 2, y).sum()", "yes"),
+}
 TRACED = {
+    "numpy": OF_NUMPY,
+    "numpy.ma": MASKED,
+    "numpy.polynomial": BASES,
     "scipy.integrate": INTEGRALS,
     "scipy.interpolate": INTERPOLANTS,
     "scipy.optimize": SOLVERS,
 }
 MODULES = [
     *("numpy", "numpy.ndarray", "numpy.linalg", "numpy.fft"),
-    *sorted({*registry.LAZY_MODULES, *TRACED, "scipy.spatial.distance"}),
+    *sorted({*registry.LAZY_MODULES, *TRACED, "scipy.spatial.distance"} - {"numpy"}),
     *("scipy.linalg.blas", "scipy.linalg.lapack"),
     *("math", "cmath", "operator", "builtins"),
 ]
@@ -99,7 +116,8 @@ a Bessel function's order, the number of trials, or the arbitrary phases of eige
 | zero | The result is discrete, or does not vary smoothly with a float argument. |
 
 Operators are listed under `operator`. The `outer` method of a binary ufunc is like the ufunc. An
-elementwise ufunc that is not listed is a host call.
+elementwise ufunc that is not listed is a host call. [Data](data.md) lists the operations on pandas'
+Series and DataFrames, and on matrices, masked arrays and polynomials.
 """
 
 

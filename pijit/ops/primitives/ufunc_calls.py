@@ -313,3 +313,4 @@ _SPECIAL: dict[str, tuple[Slope, ...]] = {
     "k1e": (lambda x, out: out - scipy_special("k0e", x) - out / x,),
 }
 SLOPES = {f"scipy.special.{name}": slopes for name, slopes in (_SPECIAL | _DISTRIBUTIONS).items()}
+SLOPES["numpy.ldexp"] = (lambda x, exponent, out: el.exp2(exponent),)

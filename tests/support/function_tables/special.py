@@ -50,7 +50,8 @@ DIFFERENTIABLE = {
     + calls("log_ndtr erfcx rgamma", "4 * A - 1")
     + calls("gammainc gammaincc stdtr", "2.5, A")
     + calls("betainc betaincc", "2, 1.5, A")
-    + "special.erfcx(30 * A); special.log_ndtr(-6 * v); special.rgamma(z - 2.7)",
+    + "special.erfcx(30 * A); special.log_ndtr(-6 * v); special.rgamma(z - 2.7)"
+    + "; np.ldexp(A, I); np.ldexp(p, -j)",
     "special_bessel": calls("j0 j1 i0 i1 i0e i1e", "4 * A - 2")
     + calls("y0 y1 k0 k1 k0e k1e", "A + 1")
     + calls("jv yv iv ive kv kve", "1.5, A + 1")
@@ -104,7 +105,7 @@ DISCRETE = {
         special.erf(A * 1j); special.beta(-3, 2)
     """,
     "other_ufuncs": """
-        np.gcd(I, 6); np.modf(9 * A); np.frexp(s); np.ldexp(A, I)
+        np.gcd(I, 6); np.modf(9 * A); np.frexp(s)
         np.spacing(p); special.struve(v, 2.0); special.airy(A); special.entr(A4)
         special.eval_legendre(U4, p); np.lcm(I, k, out=np.zeros_like(I)); round(2.375 + p, 2)
         round(s, n); round(125 * n, -1); round(k, 1); round(p, k)
