@@ -146,6 +146,7 @@ def compiled(
     if not callable(like):
         raise TypeError(f"{make.__name__}() needs a callable, not {type(like).__name__}")
     name = getattr(like, "__name__", type(like).__name__)
+    name = like._dispatcher.name if isinstance(like, Jitted) else name
     names = Names(f"{make.__name__}({name})" if function is not like else name, parameters_of(like))
     code = code_of(like)
     home = code and Position(code.co_filename, code.co_firstlineno, code.co_name)

@@ -1,19 +1,13 @@
 """`summary` gives the text that `pijit run` prints at the end."""
 
-from __future__ import annotations
-
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from pijit._cli.ledger import Row
 from pijit._cli.sampling import Line, Times
 from pijit._support.settings import cache_size
-
-if TYPE_CHECKING:
-    from pijit._runtime.reports import Report
 
 MOST_ROWS, MOST_REPORTS, MOST_TIMES = 20, 10, 8
 SMALLEST_SHARE = 0.02
@@ -42,11 +36,6 @@ def _functions(rows: Sequence[Row]) -> list[str]:
     return _table(cells, "<<>>>>>") + _more(len(rows) - MOST_ROWS) + [again] * bool(is_cold)
 
 
-def _is_passing(report: Report) -> bool:
-    """Return whether a report only says that native code has not yet arrived."""
-    return report.id == "backend" and not report.needs_a_fix
-
-
 def _reports(rows: Sequence[Row], is_auto: bool) -> list[str]:
     """Return a line for each report, the costliest first, and then the best change in full."""
     from pijit._runtime import explanation, reports
@@ -58,7 +47,7 @@ def _reports(rows: Sequence[Row], is_auto: bool) -> list[str]:
         weighed = [
             (x.seconds * row.calls / (sheet.calls or 1), x.report.is_break, x) for x in items
         ]
-        found += [each for each in weighed if not _is_passing(each[2].report)]
+        found += [each for each in weighed if not each[2].report.is_passing]
         best += [each for each in weighed if each[2] is change]
     found.sort(key=lambda each: each[:2], reverse=True)
     lines = list(dict.fromkeys(f"  {reports.in_a_line(item.report)}" for *_, item in found))

@@ -37,13 +37,17 @@ class Item:
     share: float = 0.0
     partners: list[Report] = field(default_factory=list)  # which were timed together with it
 
+    def costed(self) -> Report:
+        """Return the report with the item's share of the time, if that is known."""
+        if not self.seconds:
+            return self.report
+        places = dict.fromkeys(str(each.position) for each in self.partners)
+        shared = f", as roughly split from {', '.join(places)}" * bool(places)
+        cost = f"{_percent(self.share)} of the time{shared}: {self.report.cost}"
+        return self.report._replace(cost=cost)
+
     def __str__(self) -> str:
-        report, cost = self.report, self.report.cost
-        if self.seconds:
-            places = dict.fromkeys(str(each.position) for each in self.partners)
-            shared = f", as roughly split from {', '.join(places)}" * bool(places)
-            cost = f"{_percent(self.share)} of the time{shared}: {cost}"
-        lines = [str(report._replace(cost=cost))]
+        lines = [str(self.costed())]
         lines += [f"  seen: {self.count} times."] * (self.count > 1)
         alike: dict[object, list[Report]] = {}
         for each in sorted(self.folded, key=lambda x: x.is_break, reverse=True):

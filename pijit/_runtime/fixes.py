@@ -6,6 +6,7 @@ from pijit.tracer.state.breaks import Break
 
 _FLOATS = "compute in floats or in 64-bit integers, if those are exact enough"
 _FILES = "read the file before the computation, and write it afterwards, in a caller without jit"
+_SYSTEM = "call the operating system in a caller without jit, and pass in what it gives"
 _TEXT = "use numbers or integer codes in place of the text, and parse or format in the caller"
 
 BY_KIND = {
@@ -30,6 +31,7 @@ BY_KIND = {
     "python-version": "use CPython 3.11 to 3.15",
     "internal-error": "report it. PIJIT_STRICT=1 gives the traceback",
 }
+_QUOTING = ("too-large", "too-many-variants", "internal-error")  # their reasons may quote any other
 _BY_REASON = {
     "is a cached function": "drop the cache, or call its .__wrapped__, so that it is compiled too. "
     "If it is costly, fill an array with its results beforehand",
@@ -60,16 +62,13 @@ _BY_LIBRARY = {
     **dict.fromkeys(["threading", "thread"], "take the lock in the caller, around the jitted call"),
     **dict.fromkeys(["decimal", "fractions", "mpmath"], _FLOATS),
     **dict.fromkeys(["re", "str"], _TEXT),
-    **dict.fromkeys(["io", "os", "posix", "pathlib", "csv", "pickle"], _FILES),
+    **dict.fromkeys(["io", "pathlib", "csv", "pickle"], _FILES),
+    **dict.fromkeys(["os", "posix", "nt", "genericpath", "resource"], _SYSTEM),
 }
 
 
 def for_break(why: Break) -> str:
-    if why.kind in (
-        "too-large",
-        "too-many-variants",
-        "internal-error",
-    ):  # whose reasons may quote any other
+    if why.kind in _QUOTING:
         return BY_KIND[why.kind]
     fitting = (fix for sign, fix in _BY_REASON.items() if re.search(sign, why.reason))
     by_reason, by_library = next(fitting, None), _BY_LIBRARY.get(_known(why.library))

@@ -37,6 +37,11 @@ class Report(NamedTuple):
     def needs_a_fix(self) -> bool:
         return not self.fix.startswith(NO_FIX)
 
+    @property
+    def is_passing(self) -> bool:
+        """It is true if the report only says that native code has not yet arrived."""
+        return self.id == "backend" and not self.needs_a_fix
+
     def __str__(self) -> str:
         place = f" in {self.position.function}(), {self.position}" if self.position else ""
         quote = self.line.quoted() if self.line else []

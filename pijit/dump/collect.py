@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pijit._runtime.dispatch import Dispatcher
+from pijit._runtime.explanation import ranked
+from pijit._runtime.findings import Findings
 from pijit._runtime.reports import Report
 from pijit._runtime.variants import Variant
 from pijit._wrapper import dispatcher_of
@@ -92,7 +94,6 @@ def _function(jitted: Any, chosen: _Filter, samples: lines.Samples | None) -> re
     dispatcher, stages = dispatcher_of(jitted), chosen.stages
     codes = sources.traced_code(jitted.plain, dispatcher, _places(dispatcher))
     codes = [code for code in codes if chosen.admits(code.co_name)]
-    reports = list(dispatcher.reports.items()) if "breaks" in stages else []
     source = sources.excerpts(codes) if "source" in stages else []
     times = lines.times(dispatcher, samples) if "time" in stages else []
     variants = list(dispatcher.variants)
@@ -105,11 +106,7 @@ def _function(jitted: Any, chosen: _Filter, samples: lines.Samples | None) -> re
         native_calls=dispatcher.context.native_calls,
         source=source,
         bytecode=list(map(sources.bytecode, codes)) if "bytecode" in stages else [],
-        breaks=[
-            _break(report, count)
-            for report, count in reports
-            if chosen.admits(*(function for _, _, function in places_of(report.position)))
-        ],
+        breaks=list(_breaks(dispatcher.findings, chosen)) if "breaks" in stages else [],
         variants=_variants(variants, chosen),
         lines=lines.lines(dispatcher, programs, source, times) if source else [],
         times=times,
@@ -117,7 +114,22 @@ def _function(jitted: Any, chosen: _Filter, samples: lines.Samples | None) -> re
     )
 
 
-def _break(report: Report, count: int) -> records.Break:
+def _breaks(findings: Findings, chosen: _Filter) -> Iterator[records.Break]:
+    """Yield the reports as `explain` ranks them, each before those that only follow from it."""
+
+    def is_shown(report: Report) -> bool:
+        names = (function for _, _, function in places_of(report.position))
+        return chosen.admits(*names) and not report.is_passing
+
+    for item in ranked(findings):
+        if has_cause := is_shown(item.report):
+            yield _break(item.costed(), item.count, is_sequel=False)
+        cost = f"it only follows from {item.report.position}, and is counted there"
+        for sequel in filter(is_shown, item.folded):
+            yield _break(sequel._replace(cost=cost), findings.reports[sequel], has_cause)
+
+
+def _break(report: Report, count: int, is_sequel: bool) -> records.Break:
     return records.Break(
         title=report.title,
         id=report.id,
@@ -127,6 +139,7 @@ def _break(report: Report, count: int) -> records.Break:
         cost=report.cost,
         fix=report.fix,
         count=count,
+        is_sequel=is_sequel,
     )
 
 

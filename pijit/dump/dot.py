@@ -68,7 +68,8 @@ class _Writer:
 
     def _break(self, each: records.Break) -> str:
         place = f" {Position(*each['place'])}" if each["place"] else ""
-        advice = (f"why: {each['why']}"[:LONGEST_TEXT], f"fix: {each['fix']}")
+        remedy = each["cost"] if each["is_sequel"] else f"fix: {each['fix']}"
+        advice = (f"why: {each['why']}"[:LONGEST_TEXT], remedy)
         lines = (line for text in advice for line in textwrap.wrap(text, LONGEST_LINE))
         heading = f"{each['title']} [{each['id']}]{place}"
         return self._box(BREAK, heading, *lines, more=", shape=note, style=filled")

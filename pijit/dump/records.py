@@ -39,6 +39,7 @@ class Break(TypedDict):
     cost: str
     fix: str
     count: int
+    is_sequel: bool  # it only follows from the last one before it that is none
 
 
 class Origin(TypedDict):
@@ -114,7 +115,7 @@ class Function(TypedDict):
     native_calls: int
     source: list[Excerpt]
     bytecode: list[Bytecode]
-    breaks: list[Break]
+    breaks: list[Break]  # the costliest first
     variants: list[Variant]
     lines: list[Line]
     times: list[Time]  # the longest first

@@ -23,6 +23,8 @@ def read(text: str | bytes) -> records.Document:
 
 def _complete(function: dict[str, Any]) -> None:
     _default(function, label=function["name"], lines=[], times=[], is_sampled=False)
+    for report in function["breaks"]:
+        _default(report, is_sequel=False)
     for number, variant in enumerate(function["variants"], 1):
         _default(variant, label=f"from {variant['start']} #{number}")
         for kernel in (each for program in variant["programs"] for each in program["kernels"]):

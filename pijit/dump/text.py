@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
+from pijit._runtime.explanation import Item
 from pijit._runtime.reports import Report, of_calls
 from pijit.dump import records
 from pijit.executor.backends.c.statements import comment
@@ -36,6 +37,20 @@ def as_text(document: records.Document, colour: bool) -> str:
 
 def indented(lines: Iterable[str]) -> list[str]:
     return [f"  {line}" if line else "" for line in lines]
+
+
+def _items(breaks: Iterable[records.Break]) -> list[Item]:
+    """Return the reports with their sequels folded under them."""
+    items: list[Item] = []
+    for each in breaks:
+        position = Position(*each["place"]) if each["place"] else None
+        advice = each["why"], each["cost"], each["fix"]
+        report = Report(each["title"], each["id"], position, *advice, each["columns"])
+        if each["is_sequel"]:
+            items[-1].folded.append(report)
+        else:
+            items.append(Item(report, each["count"]))
+    return items
 
 
 class _Writer:
@@ -70,7 +85,7 @@ class _Writer:
         yield [self.paint(f"{function['label']}: {counts}", BOLD)]
         if function["times"]:
             yield self.section("time", self._times(function["times"]))
-        yield from map(self._break, function["breaks"])
+        yield from map(self._item, _items(function["breaks"]))
         yield from map(self._excerpt, function["source"])
         yield from map(self._bytecode, function["bytecode"])
         for number, variant in enumerate(function["variants"], 1):
@@ -88,12 +103,8 @@ class _Writer:
                 row = f"{part / whole:4.0%} {part * 1e3:10,.2f} ms  {activity:9}  {place}"
                 yield self.paint(row.rstrip())
 
-    def _break(self, each: records.Break) -> list[str]:
-        position = Position(*each["place"]) if each["place"] else None
-        advice = each["why"], each["cost"], each["fix"]
-        report = Report(each["title"], each["id"], position, *advice, each["columns"])
-        heading, *lines = str(report).split("\n")
-        lines += [f"  seen: {each['count']} times."] * (each["count"] > 1)
+    def _item(self, item: Item) -> list[str]:
+        heading, *lines = str(item).split("\n")
         painted = (self.paint(line, GREEN if line.startswith("  fix:") else None) for line in lines)
         return [self.paint(heading, YELLOW), *painted]
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import re
 import warnings
+from pathlib import Path
 
 import gpu
 import numpy as np
@@ -13,6 +15,13 @@ from gpu import Meanwhile, driver_of
 import pijit
 
 pytestmark = pytest.mark.usefixtures("cupy")
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, scope := {})
+    assert np.allclose(scope["same"], np.sin(2 * scope["x"]))
 
 
 def fill(out, row, numbers):

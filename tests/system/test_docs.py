@@ -19,7 +19,7 @@ EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.S)
 EXAMPLES = [
     pytest.param(code, output, id=f"{page.stem}-{number}")
     for page in PAGES
-    if page.stem != "mpi"  # test_mpi.py runs those, on ranks
+    if page.stem not in ("mpi", "gpu")  # test_mpi.py and test_cuda_outside.py run those
     for number, (code, output) in enumerate(EXAMPLE.findall(page.read_text("utf-8")))
 ]
 COMMANDS = [

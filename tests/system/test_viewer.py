@@ -231,15 +231,30 @@ def test_breaks_show_their_fixes_and_text_stays_text(show, tmp_path):
     assert f"# {HOSTILE}" in page.text_content("#source")
     assert '<b>"é&lt;.py' in page.text_content("#source h3")
     assert f"p[{HOSTILE!r}]" in page.text_content("#forward .pill")
-    first = json.loads(pijit.dump(f, "json"))["subjects"][0]["breaks"][0]
+    reports = json.loads(pijit.dump(f, "json"))["subjects"][0]["breaks"]
+    first = next(each for each in reports if each["place"][1] == 3)
     assert first["fix"] in page.text_content('#source [data-line="3"] + .advice')
     underlined = page.evaluate("[...CSS.highlights.get('break')].map(String)")
-    assert underlined[0] == "y.tobytes"
+    assert "y.tobytes" in underlined
     for tab in page.locator("#details nav button").all():
         tab.click()
         assert page.locator("img, #source h3 b").count() == 0
     click_line(page, 4)  # whose graph starts after the break
     assert "add" in lit_text(page, "#forward")
+
+
+def test_a_break_that_follows_from_another_points_to_it(show):
+    def halved(x):
+        small = x.astype(np.float16)
+        return np.tanh(small)
+
+    jitted = pijit.jit(halved)
+    jitted(np.ones(3))
+    page = show(pijit.dump(jitted, "html", stages=["source", "breaks"]))
+    cause = f"follows from test_viewer.py:{halved.__code__.co_firstlineno + 1}"
+    for pane in ("#source", "#details"):
+        assert cause in page.text_content(f"{pane} .sequel")
+        assert page.locator(f"{pane} .sequel .fix").count() == 0
 
 
 OVERLAPS = """svg => [...svg.querySelectorAll("g:has(> .card)")].flatMap((section) => {

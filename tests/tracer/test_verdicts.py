@@ -2,6 +2,7 @@
 
 import fractions
 import functools
+import json
 import os
 import re
 import threading
@@ -141,6 +142,28 @@ def test_a_break_that_follows_from_another_is_folded_under_it(f, roots, sequel):
     assert at(f, 1) in head and (at(f, sequel) if sequel else at(work, 1)) in folded
 
 
+def test_a_dump_ranks_and_folds_as_explain_does(spend):
+    def f(x):
+        spend(1)
+        x = work(x)
+        spend(9)
+        return halved(work(x))
+
+    jitted = pijit.jit(f, backend="numpy")
+    for _ in range(3):
+        jitted(vector())
+    shown = items(pijit.dump(jitted, stages="breaks"))[1:]
+    assert shown == items(pijit.explain(jitted))[1:]
+    assert at(f, 3) in shown[0] and "90% of the time" in shown[0] and "then:" in shown[2]
+    [subject] = json.loads(pijit.dump(jitted, "json", functions="work"))["subjects"]
+    assert {each["is_sequel"] for each in subject["breaks"]} == {False}  # as its cause is left out
+
+
+def test_a_transform_of_a_transform_names_both():
+    nested = pijit.vmap(pijit.grad(lambda x: x * x))
+    assert pijit.explain(nested).startswith("vmap(grad(<lambda>)): ")
+
+
 def locked(x):
     with LOCK:
         return work(x)
@@ -160,6 +183,7 @@ def saved(x):
         (halved, "use float32"),
         (locked, "take the lock in the caller"),
         (saved, "read the file before"),
+        (lambda x: x * os.times()[0], "call the operating system in a caller"),
         (lambda x: np.unique(np.c_[x, x], axis=0), "leave that option out"),
         (lambda x: np.outer(x, x).sum(axis=int(x[3] > 0)), "pass that integer in"),
         (lambda x: [each for each in {float(a) for a in x}], "sorted()"),

@@ -56,10 +56,11 @@ const numberedLine = (label, pieces, kind = "") =>
 const heading = (name, note) => html("h3", {}, name, html("span", {}, note));
 
 function advice(each, parts) {
-  const kind = each.title === "graph break" ? "advice severe" : "advice";
+  const kind = each.is_sequel ? "sequel" : each.title === "graph break" ? "severe" : "";
+  const shown = each.is_sequel ? ["why", "cost"] : parts; // the fix is that of its cause
   return html(
     "div",
-    { class: kind },
+    { class: `advice ${kind}` },
     html(
       "div",
       { class: "title" },
@@ -68,7 +69,7 @@ function advice(each, parts) {
       each.place && parts.includes("cost") && html("code", {}, placeText(each.place)),
       each.count > 1 && html("span", {}, `${each.count} times`),
     ),
-    parts.map((part) =>
+    shown.map((part) =>
       html("p", { class: part }, html("i", {}, part), html("span", {}, each[part])),
     ),
   );
