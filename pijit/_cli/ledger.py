@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
+import traceback
 import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from pijit._support.libraries import library_of
 
 if TYPE_CHECKING:
     from pijit._runtime.findings import Findings
@@ -29,6 +34,18 @@ class Row:
     reports: Counter[Report] = field(default_factory=Counter)
 
 
+def _as_the_user_knows_it(name: str, home: Position | None) -> tuple[str, Position | None]:
+    """Name a function that pijit jits for itself after the user's call, such as `check_grads`."""
+    if home and library_of(home.file) == "pijit":
+        for (callee, _), (caller, line) in itertools.pairwise(
+            traceback.walk_stack(sys._getframe())
+        ):
+            file, function = caller.f_code.co_filename, caller.f_code.co_name
+            if library_of(file) is None:
+                return callee.f_code.co_name, home._replace(file=file, line=line, function=function)
+    return name, home
+
+
 class Ledger:
     """A ledger sums each jitted function's counts. Only `keeps_functions` keeps those alive."""
 
@@ -39,7 +56,7 @@ class Ledger:
 
     def note(self, jitted: Jitted) -> None:
         dispatcher = jitted._dispatcher
-        key = dispatcher.name, dispatcher.home
+        key = _as_the_user_knows_it(dispatcher.name, dispatcher.home)
         row = self._rows.setdefault(
             key, Row(*key, deque(maxlen=self._most_kept), dispatcher.findings)
         )

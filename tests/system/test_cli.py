@@ -123,6 +123,13 @@ def test_a_script_that_raises_keeps_its_traceback_and_gets_its_summary(folder):
     assert json.loads((folder / "trace.json").read_text())["traceEvents"]
 
 
+def test_the_summary_names_pijits_own_functions_after_the_users_call(folder):
+    (folder / "app.py").write_text("import pijit\npijit.check_grads(lambda x: x * x, 2.0)\n")
+    table = pijit("run", "app.py").stderr.split("\n\n")[1]
+    assert re.search(r"check_grads +app\.py:2 ", table)
+    assert set(re.findall(r"\w+\.py", table)) == {"app.py"}
+
+
 def test_a_script_that_raises_gets_its_dump_apart_from_its_output(folder):
     (folder / "app.py").write_text(RAISES, encoding="utf-8-sig")
     done = pijit("dump", "--format", "json", "--stage", "source", "--stage", "breaks", "app.py")
