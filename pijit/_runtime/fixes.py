@@ -35,6 +35,8 @@ _QUOTING = ("too-large", "too-many-variants", "internal-error")  # their reasons
 _BY_REASON = {
     "is a cached function": "drop the cache, or call its .__wrapped__, so that it is compiled too. "
     "If it is costly, fill an array with its results beforehand",
+    "loop over a string": "pass the string as an array of codes, such as "
+    "np.frombuffer(text.encode(), np.uint8)",
     "float16": "use float32, which is compiled",
     "array of object|object values": "keep the numbers in an array of floats or ints, or in a list",
     "option is not compiled|options of": "leave that option out, and do its work in a further step",

@@ -37,7 +37,7 @@ class Variant(NamedTuple):
         for old, new in zip(self.runner.graph.inputs, graph.inputs, strict=False):
             if old.name == new.name and str(old.type) != str(new.type):
                 return f"{new.name} was {old.type} and is now {new.type}"
-        assumed = ", ".join(each.render() for each in self.runner.graph.assumptions)
+        assumed = reports.shortened(", ".join(x.render() for x in self.runner.graph.assumptions))
         return f"the last graph assumes that {assumed or 'its sizes stay as they were'}"
 
 

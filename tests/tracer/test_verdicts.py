@@ -164,6 +164,25 @@ def test_a_transform_of_a_transform_names_both():
     assert pijit.explain(nested).startswith("vmap(grad(<lambda>)): ")
 
 
+@pytest.mark.parametrize(
+    "pairs", [enumerate, lambda text: zip(text, text, strict=True), lambda x: enumerate(iter(x), 1)]
+)
+@pytest.mark.parametrize("text", ["ACGT", "αβγδ"])
+def test_a_long_loop_over_a_string_asks_for_its_codes(pairs, text):
+    def count(text, first):
+        found = 0
+        for _, letter in pairs(text):
+            found += letter == first
+        return found
+
+    text *= 50_000
+    jitted = pijit.jit(count, backend="numpy")
+    assert jitted(text, text[0]) == 50_000
+    assert re.search(
+        r"\[long-loop\].*a string.*np\.frombuffer", " ".join(items(pijit.explain(jitted)))
+    )
+
+
 def locked(x):
     with LOCK:
         return work(x)

@@ -1,5 +1,6 @@
 """This decides whether a loop is traced trip by trip, and takes that back if it proves heavy."""
 
+import gc
 import operator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ MOST_MOVED = 12  # items that it collects, if they are then moved into the heap
 # Instructions. A loop that would pass the first is better left to CPython than unrolled.
 LARGEST_UNROLLING, ENOUGH_TO_JUDGE = 50_000, 2000
 LARGEST_USE_OF_THE_HEAP = 1500  # likewise, in loads and stores
+_OVER_STRINGS = {type(iter("a")), type(iter("é"))}
 
 
 class _Progress(NamedTuple):
@@ -106,10 +108,25 @@ class Unroller:
 
     def _limit(self, header: Block, so_far: _Progress, iterator: Thing) -> None:
         """Give up as soon as the trips so far show that all of them would take too long."""
-        spent, uses = self._tracer.steps - so_far.steps_before, self._tracer.heap.uses
-        if uses - so_far.heap_uses_before > LARGEST_USE_OF_THE_HEAP:
+        tracer = self._tracer
+        spent, uses = tracer.steps - so_far.steps_before, tracer.heap.uses - so_far.heap_uses_before
+        most = LARGEST_UNROLLING if header in tracer.strategy.unrolled else MOST_STEPS
+        if spent > ENOUGH_TO_JUDGE and (letters := _letters_left(iterator)):
+            growth = 1 + letters / so_far.trips
+            if spent * growth > most or uses * growth > LARGEST_USE_OF_THE_HEAP:
+                raise Unsupported("long-loop", "a loop over a string is too long to unroll")
+        if uses > LARGEST_USE_OF_THE_HEAP:
             raise Unsupported("long-loop", "a loop over many objects cannot stay a loop")
-        if spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic):
-            most = LARGEST_UNROLLING if header in self._tracer.strategy.unrolled else MOST_STEPS
-            if spent + spent / so_far.trips * operator.length_hint(iterator) > most:
-                raise Unsupported("too-large", f"a loop unrolls to over {most} instructions")
+        can_judge = spent > ENOUGH_TO_JUDGE and not isinstance(iterator, Symbolic)
+        if can_judge and spent + spent / so_far.trips * operator.length_hint(iterator) > most:
+            raise Unsupported("too-large", f"a loop unrolls to over {most} instructions")
+
+
+def _letters_left(iterator: object) -> int:
+    """Return how many trips are left of a loop over strings, or 0 for any other loop."""
+    if type(iterator) in _OVER_STRINGS:
+        return operator.length_hint(iterator)
+    if type(iterator) not in (enumerate, zip):
+        return 0
+    inner = gc.get_referents(iterator)[0]  # as these two do not tell their length
+    return min(map(_letters_left, inner if type(iterator) is zip else [inner]), default=0)
