@@ -151,7 +151,8 @@ def of_postponement(position: Position | None) -> Report:
         position,
         "tracing would have held up the call, compared with the time that the function has run",
         "CPython runs it until it has run for longer. Then it is traced, in mid-call if need be",
-        "pass wait=True to jit, or call pijit.wait(), to have it traced at once",
+        "pass wait=True to jit, or call pijit.wait(), to have it traced at once. "
+        "fullgraph=True also stops at the first step that cannot be compiled, and names it",
     )
 
 

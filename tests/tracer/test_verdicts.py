@@ -183,6 +183,20 @@ def test_a_long_loop_over_a_string_asks_for_its_codes(pairs, text):
     )
 
 
+def test_loops_over_two_strings_are_judged_before_the_inner_one_ends():
+    def matches(a, b):
+        found = 0
+        for x in a:
+            for y in b:
+                found += x == y
+        return found
+
+    jitted = pijit.jit(matches, backend="numpy", fullgraph=True)
+    with pytest.raises(pijit.GraphBreakError, match="a loop over a string") as raised:
+        jitted("ACGT" * 200, "ACGT" * 200)
+    assert f"the loop at line {matches.__code__.co_firstlineno + 3} " in str(raised.value)
+
+
 def locked(x):
     with LOCK:
         return work(x)

@@ -1,6 +1,7 @@
 """This decides whether a loop is traced trip by trip, and takes that back if it proves heavy."""
 
 import gc
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -112,7 +113,8 @@ class Unroller:
         spent, uses = tracer.steps - so_far.steps_before, tracer.heap.uses - so_far.heap_uses_before
         most = LARGEST_UNROLLING if header in tracer.strategy.unrolled else MOST_STEPS
         if spent > ENOUGH_TO_JUDGE and (letters := _letters_left(iterator)):
-            growth = 1 + letters / so_far.trips
+            around = (each for each in self._frame.stack if each is not iterator)
+            growth = (1 + letters / so_far.trips) * math.prod(1 + _letters_left(x) for x in around)
             if spent * growth > most or uses * growth > LARGEST_USE_OF_THE_HEAP:
                 raise Unsupported("long-loop", "a loop over a string is too long to unroll")
         if uses > LARGEST_USE_OF_THE_HEAP:
