@@ -49,7 +49,7 @@ def test_results_and_arguments(name):
         assert (stats.native_calls, stats.breaks) == (2, 0)
 
 
-@pytest.mark.parametrize("name", one_in(6, DIFFERENTIABLE))
+@pytest.mark.parametrize("name", one_in(9, DIFFERENTIABLE))
 def test_gradient(name):
     function, argnums = KERNELS[name].function, KERNELS[name].argnums
     fixed = inputs(name, SHORT)

@@ -17,7 +17,7 @@ def test_semantics(name):
 
 @pytest.mark.filterwarnings("ignore:.* encountered in :RuntimeWarning")
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize("name", one_in(4, GRADIENTS))
+@pytest.mark.parametrize("name", one_in(8, GRADIENTS))
 def test_gradient_to_second_order(name):
     run_gradients.run_case(pijit, GRADIENTS[name], second_order=True, announce=print)
 

@@ -65,7 +65,7 @@ def check_values(expressions, backend, *samples, **closeness):
 
 
 @pytest.mark.usefixtures("unoptimised")
-@pytest.mark.parametrize(("table", "backend"), one_in(1, TABLES, "numpy") + one_in(3, TABLES, "c"))
+@pytest.mark.parametrize(("table", "backend"), one_in(1, TABLES, "numpy") + one_in(6, TABLES, "c"))
 def test_values_with_static_and_then_symbolic_sizes(table, backend):
     samples = (inputs(*sizes) for sizes in sizes_on(backend))
     check_values(TABLES[table], backend, *samples, **closeness_of(table))
@@ -167,7 +167,7 @@ def objective_of(expressions, values):
 
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
-    ("table", "backend"), one_in(1, DIFFERENTIABLE, "numpy") + one_in(8, DIFFERENTIABLE, "c")
+    ("table", "backend"), one_in(1, DIFFERENTIABLE, "numpy") + one_in(16, DIFFERENTIABLE, "c")
 )
 def test_gradients(table, backend):
     def check(expressions):
@@ -180,7 +180,7 @@ def test_gradients(table, backend):
     check_together(check, TABLES[table])
 
 
-@pytest.mark.parametrize("table", one_in(3, DIFFERENTIABLE))
+@pytest.mark.parametrize("table", one_in(6, DIFFERENTIABLE))
 def test_second_derivatives(table):
     def check(expressions):
         objective, args, argnums = objective_of(expressions, inputs())

@@ -13,7 +13,6 @@ from processes import run
 
 import pijit
 from pijit._support.threads import PREFIX
-from pijit.executor.queues import WorkQueue
 
 THREADS = 8
 
@@ -102,11 +101,17 @@ def test_threads_share_out_the_streams_of_several_of_pythons_generators():
 
 
 def test_a_queue_does_not_keep_the_modes_of_the_caller_that_started_it():
-    mode, queue, seen = contextvars.ContextVar("mode", default="usual"), WorkQueue("", ""), []
-    mode.set("the first caller's")
-    queue.submit(lambda: seen.append(mode.get()))
-    queue.drain()
-    assert seen == ["usual"]
+    # A queue's thread never ends, so later tests of this process would not be alone.
+    run("""
+        import contextvars
+        from pijit.executor.queues import WorkQueue
+
+        mode, queue, seen = contextvars.ContextVar("mode", default="usual"), WorkQueue("", ""), []
+        mode.set("the first caller's")
+        queue.submit(lambda: seen.append(mode.get()))
+        queue.drain()
+        assert seen == ["usual"]
+    """)
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="no thread inherits a context here")
