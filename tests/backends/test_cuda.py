@@ -57,13 +57,13 @@ def test_cupy_runs_until_the_kernels_are_ready_and_the_cache_keeps_them(cupy, he
 
 def test_a_long_loop_that_has_changed_nothing_moves_over(cupy, held_compiles):
     def count(u):
-        while u[0] < 2000:
+        while u[0] < 20_000:  # which outlasts the compile, also on a busy machine
             u = u + 1
         return u
 
     jitted = pijit.jit(count)
     threading.Timer(0.1, held_compiles.set).start()
-    assert jitted(cupy.zeros((3,))).tolist() == [2000] * 3
+    assert jitted(cupy.zeros((3,))).tolist() == [20_000] * 3
     assert pijit.stats(jitted).native_calls or gpu.is_real()  # which may be done before NVRTC is
 
 

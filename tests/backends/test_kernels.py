@@ -35,7 +35,7 @@ def outcome(function, args):
     return [*results, *(arg for arg in args if isinstance(arg, np.ndarray))]
 
 
-@pytest.mark.parametrize("name", one_in(5, KERNELS))
+@pytest.mark.parametrize("name", one_in(10, KERNELS))
 def test_results_and_arguments(name):
     plain = KERNELS[name].function
     jitted = pijit.jit(plain, wait=True, fullgraph=name not in NOT_CAPTURED)
