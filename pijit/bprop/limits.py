@@ -25,25 +25,21 @@ class Parts(NamedTuple):
     writes: list[Node]  # to outer buffers, and all that follows from those
 
 
-def takes_limits(nodes: Sequence[Node], active: set[Value], depth: int) -> bool:
-    """Return whether the nodes must be transposed together, for their rules or their regions'."""
-    return bool(_limit_takers(nodes, active, depth))
-
-
-def _limit_takers(nodes: Sequence[Node], active: set[Value], depth: int) -> list[Node]:
+def limit_takers(nodes: Sequence[Node], active: set[Value], depth: int) -> list[Node]:
+    """Return those for whose rules, or whose regions', the nodes must be transposed together."""
     found = [piece.radius for piece in polar_pieces(Reversal(nodes, active, backpropagate))]
     for node in nodes:
         inner, within = [*node.regions], active
         if node.function and not active.isdisjoint(node.inputs):
             inner.append(open_function(node, within := set(active)))
-        limited = (region for region in inner if takes_limits(region.nodes, within, depth))
+        limited = ((x, takers) for x in inner if (takers := limit_takers(x.nodes, within, depth)))
         is_taker = not active.isdisjoint(node.outputs) and needs_neighbours(node, depth)
-        if is_taker or not all(parts_of(region, within, depth) for region in limited):
+        if is_taker or not all(parts_of(*each, within, depth) for each in limited):
             found.append(node)
     return found
 
 
-def parts_of(region: Graph, active: set[Value], depth: int) -> Parts | None:
+def parts_of(region: Graph, takers: list[Node], active: set[Value], depth: int) -> Parts | None:
     """Split a region that takes limits, or return None if it cannot be transposed on its own."""
     nodes, results = region.nodes, active.intersection(region.outputs)
     # A kink's second derivative also asks whether the steps after the region may curve.
@@ -68,7 +64,6 @@ def parts_of(region: Graph, active: set[Value], depth: int) -> Parts | None:
             late |= active.intersection(node.outputs)
         else:
             (parts.reads if is_outer else parts.transposed).append(node)
-    takers = _limit_takers(nodes, active, depth)
     return parts if _sees_all_it_needs(parts, takers, active) else None
 
 

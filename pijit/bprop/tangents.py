@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pijit._support import timeline
 from pijit.bprop import recompute
 from pijit.bprop.adjoints import active_values, open_function
-from pijit.bprop.limits import Parts, parts_of, takes_limits
+from pijit.bprop.limits import Parts, limit_takers, parts_of
 from pijit.bprop.reverse import backpropagate
 from pijit.bprop.sides import take_sides
 from pijit.ir.analysis import all_nodes, influences, recurs
@@ -43,7 +43,7 @@ def push_forward(
     take_sides(nodes, active)
     outer, builder.is_backward = (builder.position, builder.is_backward), True
     tangents = _Tangents(dict(seeds), wanted := active & needed_values(nodes, results), depth)
-    if transposed_results(nodes) or takes_limits(nodes, wanted, depth):
+    if transposed_results(nodes) or limit_takers(nodes, wanted, depth):
         tangents.transpose(nodes, [*seeds], [value for value in results if value in wanted])
     else:
         tangents.push(nodes)
@@ -221,8 +221,8 @@ class _Tangents:
 
     def _push_in(self, region: Graph, places: list[int]) -> None:
         results = [region.outputs[k] for k in places]
-        is_whole = takes_limits(region.nodes, self._wanted, self._depth)
-        parts = parts_of(region, self._wanted, self._depth) if is_whole else None
+        takers = limit_takers(region.nodes, self._wanted, self._depth)
+        parts = parts_of(region, takers, self._wanted, self._depth) if takers else None
         if not parts:
             self._interleave(region, region.nodes)
         with current().inside(region):
